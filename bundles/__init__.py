@@ -1,0 +1,1 @@
+"""The bundles: configs, presets, and what is particular to each task."""

@@ -1,0 +1,1 @@
+"""Tumours in 3D CT."""

@@ -1,0 +1,175 @@
+"""The plan: settings derived from the training cases, the device and the budget.
+
+No rule reads a clock, so the same command always gets the same plan.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from oncoseg.networks.lean import level_strides
+from oncoseg.pipeline.cohort.cases import Case
+from oncoseg.pipeline.hardware import half_precision
+from oncoseg.pipeline.task import Choice
+
+_VOXELS_ACROSS_SMALL_LESION = 12
+_COARSEST_MM = 4.0
+_AERATED_HU = -250
+_SOLID_REACH_HU, _AERATED_REACH_HU = 130, 400
+_SCAN_SIDE_MM = (400, 300, 300)  # A trunk: what a model must get through quickly.
+_SINGLE_STAGE_VOXELS = 4e6
+# By the work that the budget buys, in minutes of two cores with bfloat16.
+_SIZES = (
+    (0, (16, 32, 64, 96), 32**3),
+    (6, (16, 32, 64, 96), 40**3),
+    (150, (24, 48, 96, 160), 64**3),
+    (1000, (32, 64, 128, 256, 320), 96**3),
+)
+_WORK_WITHOUT_A_BUDGET = 60
+
+
+def plan(
+    cases: Sequence[Case], recipe: Mapping[str, Any], device: torch.device, minutes: float | None
+) -> dict[str, Choice]:
+    choices: dict[str, Choice] = {}
+
+    def settle(name: str, choice: Choice) -> Any:
+        """The user's or the preset's value stands, and later choices build on it."""
+        if recipe[name] is not None:
+            return recipe[name]
+        choices[name] = choice
+        return choice.value
+
+    if not recipe["planned"]:
+        return choices
+    lesions = [lesion for case in cases for lesion in case.lesions]
+    diameters = _diameters(cases)
+    work, power = _work(device, minutes)
+    _, channels, voxels = [size for size in _SIZES if size[0] <= work][-1]
+
+    spacing = settle("spacing", _spacing(cases, diameters))
+    settle("windows", _windows([lesion["hu"] for lesion in lesions]))
+    channels = settle("channels", Choice(list(channels), f"The size that {power} can train well."))
+    pooling = settle("coarse_pooling", _pooling(spacing, diameters))
+    multiples = _multiples(spacing, len(channels), pooling)
+    size = settle("cuboid_size", _cuboid(cases, spacing, diameters, voxels, multiples))
+    batch = int(np.clip(4 * voxels // math.prod(size), 2, 8))
+    settle("batch_size", Choice(batch, f"As many cuboids as make a quick step with {power}."))
+    steps = int(np.clip(round(work * 1.5) * 10, 50, 250)) if minutes else 100
+    settle(
+        "steps_per_epoch", Choice(steps, "Enough steps that validation takes little of the time.")
+    )
+    largest = [
+        max(side, 160 // multiple * multiple)
+        for side, multiple in zip(size, multiples.tolist(), strict=True)
+    ]
+    settle("window_size", Choice(largest, "Large windows have few seams, and fit in about 1 GB."))
+    smallest = min(lesion["volume_ml"] for lesion in lesions)
+    settle(
+        "volume_floors_ml",
+        Choice(
+            [0.0, *(float(f"{smallest * share:.2g}") for share in (0.1, 0.4))],
+            f"Size filters to try. All would keep the smallest training lesion, of {smallest:.3g} ml.",
+        ),
+    )
+    return choices
+
+
+def _diameters(cases: Sequence[Case]) -> np.ndarray:
+    """Of spheres with the lesions' volumes, in mm. Stray specks beside a lesion do not count."""
+    volumes = []
+    for case in cases:
+        for lesion in case.lesions:
+            own = max(
+                other["volume_ml"] for other in case.lesions if other["label"] == lesion["label"]
+            )
+            if lesion["volume_ml"] > min(0.05, own / 100):
+                volumes.append(lesion["volume_ml"])
+    return np.cbrt(np.array(volumes) * 6000 / math.pi)
+
+
+def _work(device: torch.device, minutes: float | None) -> tuple[float, str]:
+    if device.type == "cpu":
+        is_fast = half_precision(device) is not None
+        speed, name = (1.0, "a processor") if is_fast else (0.4, "a processor without bfloat16")
+    else:
+        speed, name = 40.0 if device.type == "cuda" else 3.0, "a GPU"
+    if minutes is None:
+        return _WORK_WITHOUT_A_BUDGET * speed, name
+    return minutes * speed, f"{minutes:g} minutes on {name}"
+
+
+def _spacing(cases: Sequence[Case], diameters: np.ndarray) -> Choice:
+    small = np.percentile(diameters, 10)
+    native = np.median([case.spacing for case in cases], axis=0)
+    native[:2] = native[:2].min()
+    native[2] = np.percentile([case.spacing[2] for case in cases], 25, method="lower")
+    wanted = min(round(small / _VOXELS_ACROSS_SMALL_LESION, 1), _COARSEST_MM)
+    return Choice(
+        np.maximum(native, wanted).round(3).tolist(),
+        f"A tenth of the lesions are under {small:.0f} mm across. They get "
+        f"{_VOXELS_ACROSS_SMALL_LESION} voxels, within {_COARSEST_MM:g} mm and the scans' own "
+        f"{' x '.join(f'{size:.3g}' for size in native)} mm.",
+    )
+
+
+def _windows(densities: Sequence[float]) -> Choice:
+    hu = np.array(densities)
+    solid, aerated = hu[hu >= _AERATED_HU], hu[hu < _AERATED_HU]
+    low, high = np.percentile(solid, [5, 95]) if solid.size else (30, 30)
+    # Fat outlines most lesions, so the window always reaches below it.
+    windows = [[min(round(low - _SOLID_REACH_HU), -140), round(high + _SOLID_REACH_HU)]]
+    reason = f"Nine in ten solid lesions lie from {low:.0f} to {high:.0f} HU. " * bool(solid.size)
+    reason += "One window holds soft tissue and fat."
+    if aerated.size:
+        windows.append([-1000, round(aerated.max() + _AERATED_REACH_HU)])
+        reason += f" A second holds the {aerated.size} lesions below {_AERATED_HU} HU."
+    return Choice(windows, reason)
+
+
+def _pooling(spacing: Sequence[float], diameters: np.ndarray) -> Choice:
+    voxels = np.prod(np.divide(_SCAN_SIDE_MM, spacing))
+    size = f"A trunk is {voxels / 1e6:.1f} million voxels at this spacing"
+    if voxels <= _SINGLE_STAGE_VOXELS:
+        return Choice([1, 1, 1], f"{size}, so one stage is quick enough.")
+    small = np.percentile(diameters, 10)
+    pooling = [2 if 2 * side <= small / 3 else 1 for side in spacing]
+    if max(pooling) == 1:
+        return Choice(
+            pooling, f"{size}, but lesions of {small:.0f} mm would not survive a coarse pass."
+        )
+    return Choice(
+        pooling,
+        f"{size}, so a coarse stage finds candidates first. Lesions of {small:.0f} mm still span "
+        "three of its voxels.",
+    )
+
+
+def _multiples(spacing: Sequence[float], levels: int, pooling: Sequence[int]) -> np.ndarray:
+    fine = np.prod([(1, 1, 1), *level_strides(spacing, levels)], axis=0)
+    coarse = np.prod(
+        [pooling, *level_strides(np.multiply(spacing, pooling).tolist(), levels - 1)], axis=0
+    )
+    return np.lcm(fine, coarse)
+
+
+def _cuboid(
+    cases: Sequence[Case],
+    spacing: Sequence[float],
+    diameters: np.ndarray,
+    most_voxels: int,
+    multiples: np.ndarray,
+) -> Choice:
+    large = np.percentile(diameters, 90)
+    affordable = np.cbrt(most_voxels * np.prod(spacing))
+    extent = np.median([np.multiply(case.shape, case.spacing) for case in cases], axis=0)
+    sides = np.minimum(min(max(2.5 * large, 32 * min(spacing)), affordable), extent)
+    size = np.maximum(np.round(sides / spacing / multiples), 2).astype(int) * multiples
+    return Choice(
+        size.tolist(),
+        f"About {np.median(size * spacing):.0f} mm a side: as much as the budget allows around the "
+        f"larger lesions, of {large:.0f} mm.",
+    )

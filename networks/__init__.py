@@ -1,0 +1,8 @@
+"""Architectures and losses. A network's `size_multiple` divides each side of what it is given."""
+
+from oncoseg.networks.cascade import Cascade
+from oncoseg.networks.lean import LeanUNet, lean_unet
+from oncoseg.networks.losses import TverskyCrossEntropyLoss
+from oncoseg.networks.published_unet import PublishedUNet
+
+__all__ = ["Cascade", "LeanUNet", "PublishedUNet", "TverskyCrossEntropyLoss", "lean_unet"]

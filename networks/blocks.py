@@ -1,0 +1,25 @@
+"""Layers that the U-Nets share."""
+
+from collections.abc import Sequence
+
+from torch import nn
+
+
+def convolution_block(
+    inputs: int,
+    outputs: int,
+    *,
+    kernel: Sequence[int] = (3, 3, 3),
+    stride: Sequence[int] = (1, 1, 1),
+    padded: bool = True,
+) -> nn.Sequential:
+    """Convolution, batch norm and ReLU."""
+    x, y, z = kernel
+    padding = ((x - 1) // 2, (y - 1) // 2, (z - 1) // 2) if padded else 0
+    convolution = nn.Conv3d(inputs, outputs, (x, y, z), as_triple(stride), padding, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm3d(outputs), nn.ReLU(inplace=True))
+
+
+def as_triple(values: Sequence[int]) -> tuple[int, int, int]:
+    x, y, z = values
+    return x, y, z

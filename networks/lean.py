@@ -1,0 +1,133 @@
+"""The default 3D U-Net: about a tenth of the published one's work for each voxel, and often less."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+from oncoseg.networks.blocks import as_triple, convolution_block
+from oncoseg.networks.cascade import Cascade
+
+_SOFT_TISSUE = ((-140, 160),)
+_RARE_LOGIT = -3.0
+
+
+class HUWindows(nn.Module):
+    """A channel from -1 to 1 for each window.
+
+    It runs in float32: bfloat16 would hold the scaled soft tissue in steps of 6 HU.
+    """
+
+    gain: torch.Tensor
+    offset: torch.Tensor
+
+    def __init__(self, windows: Sequence[Sequence[float]], hu_range: Sequence[float]) -> None:
+        super().__init__()
+        if any(len(window) != 2 or window[0] >= window[1] for window in windows):
+            raise ValueError(f"windows is {windows}. Each needs a low and a high value")
+        scaled = (torch.tensor(windows) - hu_range[0]) / (hu_range[1] - hu_range[0])
+        low, high = scaled.T.reshape(2, -1, 1, 1, 1)
+        self.register_buffer("gain", 2 / (high - low), persistent=False)
+        self.register_buffer("offset", -(high + low) / (high - low), persistent=False)
+
+    def forward(self, scaled: torch.Tensor) -> torch.Tensor:
+        return (scaled * self.gain + self.offset).clamp(-1, 1)
+
+
+def level_strides(spacing: Sequence[float], levels: int) -> list[tuple[int, int, int]]:
+    """Halve each axis at each level, but thick slices only once the other axes have caught up."""
+    strides = []
+    for _ in range(levels - 1):
+        stride = as_triple([2 if size < 1.9 * min(spacing) else 1 for size in spacing])
+        spacing = [size * step for size, step in zip(spacing, stride, strict=True)]
+        strides.append(stride)
+    return strides
+
+
+class LeanUNet(nn.Module):
+    """One convolution each way at the top level, strided convolutions, and added skips.
+
+    Args:
+        out_channels: the number of labels. The output is their logits.
+        channels: the filters at each level.
+        spacing: of the input's voxels.
+        windows: in HU. Each becomes an input channel.
+        hu_range: what 0 and 1 in the input stand for.
+    """
+
+    in_channels = 1
+
+    def __init__(
+        self,
+        *,
+        out_channels: int = 1,
+        channels: Sequence[int] = (16, 32, 64, 96),
+        spacing: Sequence[float] = (1, 1, 1),
+        windows: Sequence[Sequence[float]] = _SOFT_TISSUE,
+        hu_range: Sequence[float] = (-1000, 5000),
+    ) -> None:
+        super().__init__()
+        strides = level_strides(spacing, len(channels))
+        steps = list(zip(pairwise(channels), strides, strict=True))
+        self.size_multiple = tuple(
+            math.prod(stride[axis] for stride in strides) for axis in range(3)
+        )
+        # An axis that a level does not halve is already coarse, and gets no convolution there.
+        kernels = [[2 * step - 1 for step in stride] for stride in strides]
+        self.windows = HUWindows(windows, hu_range)
+        self.stem = convolution_block(len(windows), channels[0])
+        self.down = nn.ModuleList(
+            nn.Sequential(
+                convolution_block(high, low, kernel=kernel, stride=stride),
+                convolution_block(low, low),
+            )
+            for ((high, low), stride), kernel in zip(steps, kernels, strict=True)
+        )
+        self.up = nn.ModuleList(
+            nn.ConvTranspose3d(low, high, stride, stride) for (high, low), stride in steps[::-1]
+        )
+        self.merge = nn.ModuleList(
+            convolution_block(high, high, kernel=kernel)
+            for high, kernel in zip(channels[-2::-1], kernels[::-1], strict=True)
+        )
+        self.head = nn.Conv3d(channels[0], out_channels, 1)
+        assert self.head.bias is not None
+        nn.init.constant_(self.head.bias, _RARE_LOGIT)
+
+    def forward(self, scaled: torch.Tensor) -> torch.Tensor:
+        levels = [self.stem(self.windows(scaled))]
+        for down in self.down:
+            levels.append(down(levels[-1]))
+        features = levels.pop()
+        for up, merge in zip(self.up, self.merge, strict=True):
+            features = merge(up(features) + levels.pop())
+        return self.head(features)
+
+
+def lean_unet(
+    *,
+    out_channels: int,
+    channels: Sequence[int],
+    spacing: Sequence[float],
+    windows: Sequence[Sequence[float]],
+    hu_range: Sequence[float],
+    coarse_pooling: Sequence[int] = (1, 1, 1),
+) -> LeanUNet | Cascade:
+    """One `LeanUNet`, or a cascade of two if `coarse_pooling` is above 1 on any axis."""
+
+    def stage(levels: Sequence[int], pooling: Sequence[int]) -> LeanUNet:
+        return LeanUNet(
+            out_channels=out_channels,
+            channels=levels,
+            spacing=[size * factor for size, factor in zip(spacing, pooling, strict=True)],
+            windows=windows,
+            hu_range=hu_range,
+        )
+
+    fine = stage(channels, (1, 1, 1))
+    if max(coarse_pooling) == 1:
+        return fine
+    coarse = stage(channels[:-1], coarse_pooling)
+    return Cascade(coarse, fine, pooling=coarse_pooling, out_channels=out_channels)

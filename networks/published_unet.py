@@ -1,0 +1,57 @@
+"""The 3D U-Net of the breast CT paper: 22.6 M weights."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from oncoseg.networks.blocks import convolution_block
+
+
+def _two_convolutions(inputs: int, outputs: int, padded: bool = True) -> nn.Sequential:
+    return nn.Sequential(
+        convolution_block(inputs, outputs, padded=padded), convolution_block(outputs, outputs)
+    )
+
+
+class PublishedUNet(nn.Module):
+    """Two convolutions a level, max pooling, up-convolutions and concatenated skips.
+
+    Args:
+        out_channels: the number of labels. The output is their logits.
+        channels: the filters at each level.
+        hu_range: what 0 and 1 in the input stand for.
+    """
+
+    def __init__(
+        self,
+        *,
+        out_channels: int = 1,
+        channels: Sequence[int] = (32, 64, 128, 256, 512),
+        hu_range: Sequence[float] = (-1000, 5000),
+    ) -> None:
+        super().__init__()
+        pairs = list(pairwise(channels))
+        self.size_multiple = (2 ** len(pairs),) * 3
+        self.water = -hu_range[0] / (hu_range[1] - hu_range[0])
+        self.stem = _two_convolutions(1, channels[0], padded=False)
+        self.down = nn.ModuleList(
+            nn.Sequential(nn.MaxPool3d(2), _two_convolutions(*pair)) for pair in pairs
+        )
+        self.up = nn.ModuleList(nn.ConvTranspose3d(low, high, 2, 2) for high, low in pairs[::-1])
+        self.merge = nn.ModuleList(_two_convolutions(2 * high, high) for high, _ in pairs[::-1])
+        self.head = nn.Conv3d(channels[0], out_channels, 1)
+
+    def forward(self, scaled: torch.Tensor) -> torch.Tensor:
+        # bfloat16 holds scaled soft tissue in steps of 6 HU, but far finer ones near zero. Batch
+        # norm cancels the shift, so this is still the paper's function.
+        centred = functional.pad(scaled - self.water, (1,) * 6, value=-self.water)
+        levels = [self.stem(centred)]
+        for down in self.down:
+            levels.append(down(levels[-1]))
+        features = levels.pop()
+        for up, merge in zip(self.up, self.merge, strict=True):
+            features = merge(torch.cat([levels.pop(), up(features)], dim=1))
+        return self.head(features)

@@ -1,0 +1,1 @@
+"""The pipeline that every task shares: cohort, training, inference, evaluation and reports."""

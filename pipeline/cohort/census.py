@@ -1,0 +1,51 @@
+"""Read each case once: check it, know it by its content, and describe it."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from monai.data import MetaTensor
+
+from oncoseg.pipeline.cohort.cases import Case
+from oncoseg.pipeline.hardware import side_by_side
+from oncoseg.pipeline.labels import Labels, label_each
+from oncoseg.pipeline.progress import track
+from oncoseg.pipeline.storage import digest
+from oncoseg.pipeline.task import Task
+from oncoseg.transforms.geometry import bounding_box, spacing_of, voxels_of
+from oncoseg.transforms.reading import mask_values
+
+_CASES_BEFORE_FORECAST = 8
+
+
+def take_census(
+    cases: Sequence[Case],
+    task: Task,
+    labels: Labels | None,
+    on_forecast: Callable[[float], None] | None = None,
+) -> None:
+    """Fill in each case that has a mask. `on_forecast` hears early how many seconds that takes."""
+
+    def examine(case: Case) -> None:
+        assert case.label is not None
+        image = task.read_image(case.image)
+        mask = task.read_mask(case.label, image)
+        case.shape, case.spacing = tuple(image.shape[1:]), spacing_of(image)
+        case.values = mask_values(mask)
+        case.image_digest = _content_digest(image)
+        case.digest = digest([case.image_digest, case.spacing, _content_digest(mask)])
+        case.columns, case.lesions = task.describe(image, mask, labels or label_each(case.values))
+
+    paired = [case for case in cases if case.label]
+    started = time.time()
+    for done, _ in enumerate(track(side_by_side(examine, paired), "Reading", len(paired)), start=1):
+        if on_forecast and done == _CASES_BEFORE_FORECAST:
+            on_forecast((time.time() - started) / done * len(paired))
+
+
+def _content_digest(image: MetaTensor) -> str:
+    voxels = voxels_of(image)
+    box = bounding_box(voxels)  # Little is left of a mask.
+    content = hashlib.sha256(np.ascontiguousarray(voxels[box].T).data if box else b"")
+    return digest([content.hexdigest(), voxels.shape, box and [side.start for side in box]])

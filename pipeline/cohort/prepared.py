@@ -1,0 +1,130 @@
+"""Preprocessed cases in HDF5, a file each, named by their content and their recipe.
+
+Training reads them a cuboid at a time, so memory does not grow with the cohort.
+"""
+
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+from monai.data import MetaTensor
+
+from oncoseg.pipeline import components
+from oncoseg.pipeline.cohort.cases import Case
+from oncoseg.pipeline.hardware import side_by_side
+from oncoseg.pipeline.labels import Labels, label_channels
+from oncoseg.pipeline.progress import track
+from oncoseg.pipeline.storage import atomic, digest
+from oncoseg.transforms.geometry import affine_of, bounding_box, plain, reverse_axes
+
+_LAYOUT_VERSION = 1
+_CHUNK = 32
+_OPEN_FILES = 128
+_CHUNK_CACHE_BYTES = 2**21
+_ON_DISK = ("image", "label", "truth")
+
+
+class StoredImage:
+    """A (channel, x, y, z) array on disk, where it lies as (channel, z, y, x) like a scan."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self.dataset = dataset
+        self.shape = (dataset.shape[0], *dataset.shape[:0:-1])
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        channel, *box = index if isinstance(index, tuple) else (index,)
+        return reverse_axes(torch.from_numpy(self.dataset[(channel, *box[::-1])]))
+
+    def read(self) -> MetaTensor:
+        return MetaTensor(self[:], affine=torch.from_numpy(self.dataset.attrs["affine"]))
+
+
+class PreparedCases:
+    """Cases after the recipe's chain of transforms. Not to be shared between threads.
+
+    A training case goes through `selection` before `preprocessing`, and `indexing` after it. Any
+    other is kept whole, with its mask on its own grid as `truth`.
+    """
+
+    def __init__(self, folder: Path, recipe: Mapping[str, Any], labels: Labels) -> None:
+        self.folder = folder
+        self.recipe = recipe
+        self.labels = labels
+        self._open: OrderedDict[str, tuple[h5py.File, dict[str, Any]]] = OrderedDict()
+
+    def path(self, case: Case) -> Path:
+        # Slice numbers follow the stored order, which the case's columns reflect and its digest not.
+        key = [
+            _LAYOUT_VERSION,
+            case.digest,
+            case.columns,
+            self._steps(case),
+            [*self.labels.values()],
+        ]
+        return self.folder / f"{digest(key)}.h5"
+
+    def prepare(self, cases: Sequence[Case]) -> None:
+        """Write what is missing or damaged."""
+        missing = [case for case in cases if not _is_whole(self.path(case))]
+        for _ in track(side_by_side(self._write, missing), "Preparing", len(missing)):
+            pass
+
+    def __getitem__(self, case: Case) -> dict[str, Any]:
+        """The case's arrays. Large ones stay on disk until they are sliced."""
+        if case.name not in self._open:
+            if len(self._open) >= _OPEN_FILES:
+                self._open.popitem(last=False)[1][0].close()
+            file = h5py.File(self.path(case), "r", rdcc_nbytes=_CHUNK_CACHE_BYTES, locking=False)
+            arrays = {
+                key: StoredImage(dataset) if key in _ON_DISK else torch.from_numpy(dataset[()])
+                for key, dataset in file.items()
+            }
+            self._open[case.name] = file, arrays
+        self._open.move_to_end(case.name)
+        return dict(self._open[case.name][1])
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1][0].close()
+
+    def _steps(self, case: Case) -> list[Any]:
+        ids = ("loading", "selection", "preprocessing", "indexing")
+        return [self.recipe[name] for name in (ids if case.split == "train" else ids[::2])]
+
+    def _write(self, case: Case) -> None:
+        load, *steps = components.build(self._steps(case))
+        data = components.apply(load, {"image": case.image, "label": case.label})
+        data["label"] = label_channels(data["label"], self.labels)
+        if case.split != "train":
+            data["truth"] = data.pop("label")
+        for step in filter(None, steps):
+            data = components.apply(step, data)
+        with atomic(self.path(case)) as partial, h5py.File(partial, "w", locking=False) as file:
+            for key, array in data.items():
+                if key in _ON_DISK:
+                    _write_image(file, key, array)
+                elif isinstance(array, torch.Tensor):
+                    file[key] = plain(array).numpy()
+
+
+def _write_image(file: h5py.File, key: str, image: MetaTensor) -> None:
+    # float16 holds scaled soft tissue to within 0.4 HU.
+    voxels = reverse_axes(plain(image)).to(torch.uint8 if key == "truth" else torch.float16).numpy()
+    chunks = (len(voxels), *np.minimum(voxels.shape[1:], _CHUNK))
+    dataset = file.create_dataset(key, voxels.shape, voxels.dtype, chunks=chunks)
+    dataset.attrs["affine"] = affine_of(image)
+    # Chunks that are never written take no room, and read as zeros.
+    if box := bounding_box(voxels.view(f"u{voxels.itemsize}")):
+        dataset[box] = voxels[box]
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        with h5py.File(path, "r", locking=False) as file:  # HDF5 notices a file that ends early.
+            return "image" in file
+    except OSError:
+        return False

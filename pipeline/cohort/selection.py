@@ -1,0 +1,108 @@
+"""From a data set's folder to the cases that a training run uses."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from oncoseg.pipeline.cohort.cases import SPLITS, Case, listing, used
+from oncoseg.pipeline.cohort.census import take_census
+from oncoseg.pipeline.cohort.layouts import find_cases
+from oncoseg.pipeline.cohort.splits import (
+    assign_splits,
+    require_every_split,
+    reuse_splits,
+    write_splits,
+)
+from oncoseg.pipeline.labels import Labels, label_each
+from oncoseg.pipeline.request import Request
+from oncoseg.pipeline.storage import Row, digest, write_csv
+from oncoseg.transforms.errors import InputError
+
+_MOST_UNNAMED_LABELS = 32
+
+
+@dataclass
+class Cohort:
+    cases: list[Case]
+    labels: Labels
+    groups: list[Row]
+    filter_counts: list[Row]
+
+    @property
+    def digest(self) -> str:
+        """Knows the data by content and use, whatever its paths."""
+        return digest(sorted((case.digest, case.split) for case in used(self.cases)))
+
+    def split(self, name: str) -> list[Case]:
+        return sorted(used(self.cases, name), key=lambda case: case.digest)
+
+    @property
+    def left_out(self) -> list[Row]:
+        return [
+            {"case": case.name, "reason": case.left_out} for case in self.cases if case.left_out
+        ]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [case.row() for case in self.cases]
+
+    def write(self, folder: Path) -> None:
+        write_csv(folder / "cohort.csv", self.rows)
+        write_splits(folder / "splits.csv", self.cases)
+
+    def summary(self) -> str:
+        sizes = ", ".join(f"{len(self.split(name))} {name}" for name in SPLITS)
+        patients = len({case.patient for case in used(self.cases)})
+        lines = [f"Cohort: {sizes}, of {patients} patients. Labels: {', '.join(self.labels)}."]
+        for reason in dict.fromkeys(row["reason"] for row in self.left_out):
+            names = [row["case"] for row in self.left_out if row["reason"] == reason]
+            lines.append(f"  Left out, {reason}: {listing(names)}")
+        return "\n".join(lines)
+
+
+def select_cohort(
+    request: Request,
+    folder: Path,
+    labels: Labels | None,
+    seen_in_training: Collection[str],
+    on_forecast: Callable[[float], None],
+) -> Cohort:
+    task = request.task
+    cases = find_cases(folder, task.suffixes, request.option("group_pattern"))
+    take_census(cases, task, labels, on_forecast)
+    labels = _checked_labels(labels, cases)
+    if request.option("splits"):
+        reuse_splits(cases, request.option("splits"))
+    assign_splits(cases, seen_in_training)
+
+    first: dict[str, Case] = {}
+    for case in used(cases):
+        if not case.values and request.option("empty_masks") != "healthy":
+            case.left_out = "empty mask (--empty_masks healthy keeps it)"
+        elif first.setdefault(case.digest, case) is not case:
+            case.left_out = f"a copy of {first[case.digest].name}"
+    require_every_split(cases)
+    filter_counts = task.filter_training(used(cases, "train"), request.recipe())
+    learnt = {lesion["label"] for case in used(cases, "train") for lesion in case.lesions}
+    if missing := [name for name in labels if name not in learnt]:
+        raise InputError(
+            f"No training case has the label {listing(missing)}, so it cannot be learnt. "
+            "Choose other --labels, or move such a case to train with --splits."
+        )
+    return Cohort(cases, labels, task.count_groups(cases), filter_counts)
+
+
+def _checked_labels(labels: Labels | None, cases: Sequence[Case]) -> Labels:
+    present = sorted({value for case in cases for value in case.values})
+    if not present:
+        raise InputError(f"Every mask is empty, such as {cases[0].label}. Check their export.")
+    if labels is None and len(present) > _MOST_UNNAMED_LABELS:
+        worst = max(cases, key=lambda case: len(case.values))
+        raise InputError(
+            f"The masks hold {len(present)} different values, {len(worst.values)} of them in "
+            f"{worst.label}. Check that they are label maps, or choose values with --labels."
+        )
+    for name, values in (labels or {}).items():
+        if not set(values) & set(present):
+            raise InputError(f"--labels asks for {name}, but the masks hold only {present}.")
+    return labels or label_each(present)

@@ -1,0 +1,134 @@
+"""Split by patient, 60:20:20. No seed is involved, so every run of a cohort has the same split."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from oncoseg.pipeline.cohort.cases import SPLITS, Case, listing
+from oncoseg.pipeline.cohort.layouts import checked_split
+from oncoseg.pipeline.storage import digest, read_csv, write_csv
+from oncoseg.transforms.errors import InputError
+
+_HELD_OUT_SHARE = 0.2
+Group = list[Case]
+
+
+def assign_splits(cases: Sequence[Case], seen_in_training: Collection[str] = ()) -> None:
+    """Give each case with a mask a split, and keep those that it has already.
+
+    Args:
+        seen_in_training: digests of images that a parent run learnt from. They are not held out.
+    """
+    groups = _join([case for case in cases if case.label])
+    named = {case.split for group in groups for case in group}
+    free: list[Group] = []
+    trainable: list[Group] = []
+    for group in groups:
+        seen = any(case.image_digest in seen_in_training for case in group)
+        if any(case.split for case in group):
+            _keep_given_split(group, seen)
+            if not seen and all(case.split == "train" for case in group):
+                trainable.append(group)
+        elif seen:
+            _place([group], "train")
+        else:
+            free.append(group)
+
+    # Empty masks are dealt apart, so that no split is left with nothing else.
+    for has_mask in (True, False):
+        pool = [group for group in free if _has_mask(group) == has_mask]
+        cohort = [group for group in groups if _has_mask(group) == has_mask]
+        spare = [group for group in trainable if _has_mask(group) == has_mask]
+        counts = Counter(group[0].split for group in cohort)
+        # With a user's own test split, the fifth that validates is a fifth of the rest.
+        total = len(cohort) - (counts["test"] if "test" in named and "val" not in named else 0)
+        share = max(round(total * _HELD_OUT_SHARE), int(has_mask))
+        for split in ("test", "val"):
+            wanted = share - counts[split]
+            for source in (pool,) if split in named else (pool, spare):
+                taken = source[: max(wanted, 0)]
+                _place(taken, split)
+                del source[: len(taken)]
+                wanted -= len(taken)
+        _place(pool, "train")
+
+
+def reuse_splits(cases: Sequence[Case], file: Path) -> None:
+    if not file.is_file():
+        raise InputError(f"--splits {file} does not exist. Give a run's splits.csv.")
+    rows = read_csv(file, ("case", "split"))
+    by_case = {row["case"]: row["split"] for row in rows}
+    by_patient = {row.get("patient"): row["split"] for row in rows}
+    by_content = {row.get("image_digest") or None: row["split"] for row in rows}
+    found = False
+    for case in cases:
+        split = (
+            by_case.get(case.name)
+            or by_content.get(case.image_digest)
+            or by_patient.get(case.patient)
+        )
+        if split:
+            case.split, found = checked_split(split, file), True
+    if not found:
+        raise InputError(f"--splits {file} names none of these cases. Give this cohort's file.")
+
+
+def write_splits(file: Path, cases: Sequence[Case]) -> None:
+    rows = [
+        {"case": c.name, "patient": c.patient, "split": c.split, "image_digest": c.image_digest}
+        for c in cases
+        if c.label
+    ]
+    write_csv(file, rows)
+
+
+def require_every_split(cases: Sequence[Case]) -> None:
+    for split in SPLITS:
+        if not any(case.split == split and not case.left_out for case in cases):
+            patients = sorted({case.patient for case in cases if not case.left_out})
+            reasons = Counter(case.left_out for case in cases if case.left_out)
+            left_out = "".join(f" Left out: {n} ({reason})." for reason, n in reasons.items())
+            raise InputError(
+                f"No case is left for the {split} split. Training needs at least three patients "
+                f"with different scans, and these are usable: {listing(patients) or 'none'}."
+                f"{left_out} Add patients, or tell them apart with --group_pattern."
+            )
+
+
+def _join(cases: Sequence[Case]) -> list[Group]:
+    """Cases linked by a patient or by an identical scan, in an order that looks random."""
+    keys = [f"p {case.patient}" for case in cases] + [f"i {case.image_digest}" for case in cases]
+    nodes, indices = np.unique(keys, return_inverse=True)
+    patients, images = indices.reshape(2, -1)
+    links = coo_array((np.ones(len(cases)), (patients, images)), shape=(len(nodes),) * 2)
+    _, numbers = connected_components(links, directed=False)
+    groups: dict[int, Group] = defaultdict(list)
+    for case, patient in zip(cases, patients, strict=True):
+        groups[numbers[patient]].append(case)
+    return sorted(groups.values(), key=lambda group: digest(min(case.patient for case in group)))
+
+
+def _keep_given_split(group: Group, seen: bool) -> None:
+    """Where the user's split has one patient on two sides, the more held-out side stays."""
+    split = max((case.split for case in group if case.split), key=SPLITS.index)
+    kept = next(case for case in group if case.split == split)
+    for case in group:
+        if case.split not in ("", split):
+            case.left_out = f"same patient or scan as {kept.name}, which is in {split}"
+        elif seen and split == "test":
+            case.left_out = "the parent run learnt from it"
+        case.split = split
+
+
+def _place(groups: Sequence[Group], split: str) -> None:
+    for group in groups:
+        for case in group:
+            case.split = split
+
+
+def _has_mask(group: Group) -> bool:
+    return any(case.values for case in group)

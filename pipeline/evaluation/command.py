@@ -1,0 +1,128 @@
+"""`evaluate.json`: score a folder of masks against a data set."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+from oncoseg.pipeline.cohort.cases import Case, listing
+from oncoseg.pipeline.cohort.census import take_census
+from oncoseg.pipeline.cohort.layouts import find_cases
+from oncoseg.pipeline.cohort.names import NamedFile, list_files
+from oncoseg.pipeline.cohort.splits import assign_splits, reuse_splits
+from oncoseg.pipeline.evaluation.scoreboard import Scoreboard, headline
+from oncoseg.pipeline.hardware import side_by_side
+from oncoseg.pipeline.labels import label_each
+from oncoseg.pipeline.progress import say, track
+from oncoseg.pipeline.reports.page import GENERATED_NOTICE, write_report
+from oncoseg.pipeline.request import Request
+from oncoseg.pipeline.run_folder import REPORT, require_free_for_results
+from oncoseg.pipeline.storage import read_csv
+from oncoseg.transforms.errors import InputError
+from oncoseg.transforms.reading import mask_values
+
+
+def evaluate(request: Request) -> None:
+    task, labels, output_dir = request.task, request.option("labels"), request.option("output_dir")
+    predictions, dataset_dir = request.required("predictions"), request.required("dataset_dir")
+    if not predictions.is_dir():
+        raise InputError(f"--predictions {predictions} is not a folder. Check the path.")
+    require_free_for_results(output_dir, ("cases.csv", "cohort.csv"))
+    cohort = find_cases(dataset_dir, task.suffixes, request.option("group_pattern"))
+    cases = _in_split(request, cohort)
+    files = _find_predictions(predictions, task.suffixes, cases, dataset_dir)
+
+    board = Scoreboard(task)
+    true_values: set[int] = set()
+    predicted_values: set[int] = set()
+
+    def score(case: Case) -> None:
+        assert case.label is not None
+        image = task.read_image(case.image)
+        truth, mask = task.read_mask(case.label, image), task.read_mask(files[case.name], image)
+        in_truth, in_mask = mask_values(truth), mask_values(mask)
+        true_values.update(in_truth)
+        predicted_values.update(in_mask)
+        board.add(case, image, truth, mask, labels or label_each(in_truth + in_mask))
+
+    for _ in track(side_by_side(score, cases), "Scoring", len(cases)):
+        pass
+    present = true_values | predicted_values
+    if not labels and true_values and predicted_values and not true_values & predicted_values:
+        raise InputError(
+            f"The masks in {dataset_dir} hold {sorted(true_values)}, but those in {predictions} hold "
+            f"{sorted(predicted_values)}. Say which go together, as in "
+            f"--labels tumour={min(true_values)}+{min(predicted_values)}."
+        )
+    for name, values in (labels or {}).items():
+        if present and not present & set(values):
+            raise InputError(
+                f"--labels asks for {name}, but the masks hold only {sorted(present)}."
+            )
+
+    left_out = [{"case": case.name, "reason": "no mask"} for case in cohort if not case.label]
+    results = board.write(output_dir, labels or label_each(present or {1}), {"left_out": left_out})
+    notices = [GENERATED_NOTICE] if _is_from_generated_model(predictions) else []
+    write_report(
+        output_dir / REPORT, "evaluation.html", notices=notices, left_out=left_out, **results
+    )
+    if left_out:
+        say(f"Left out, no mask: {listing([row['case'] for row in left_out])}")
+    say(headline(results["summary"]))
+    say(f"Report: {os.path.abspath(output_dir / REPORT)}")
+
+
+def _in_split(request: Request, cohort: list[Case]) -> list[Case]:
+    """The split is the one that training makes of the same folder."""
+    split, cases = request.option("split"), [case for case in cohort if case.label]
+    if split == "all":
+        return cases
+    is_given = split == "test" and all(case.split for case in cases)
+    if request.option("splits") or not (is_given and any(case.split == split for case in cases)):
+        take_census(cases, request.task, None)
+        if request.option("splits"):
+            reuse_splits(cases, request.option("splits"))
+        assign_splits(cases)
+    if not (chosen := [case for case in cases if case.split == split]):
+        raise InputError(f"No case with a mask is in the {split} split. Use --split all.")
+    return chosen
+
+
+def _find_predictions(
+    folder: Path, suffixes: tuple[str, ...], cases: list[Case], dataset_dir: Path
+) -> dict[str, Path]:
+    """Pair by case name. A case's own image and mask never count as its prediction."""
+    own = {path.resolve() for case in cases for path in (case.image, case.label) if path}
+    is_dataset = folder.resolve() == dataset_dir.resolve()
+    by_name: dict[str, list[Path]] = defaultdict(list)
+    for file in list_files(folder, suffixes):
+        if file.path.resolve() not in own or (is_dataset and file.is_label):
+            for name in {*file.names(), "/".join((*file.folders, file.stem.removesuffix("_seg")))}:
+                by_name[name].append(file.path)
+
+    found, missing = {}, []
+    splits = {case.split for case in cases}
+    for case in cases:
+        paths = by_name.get(case.name, [])
+        if not paths and len(splits) == 1:  # Segmenting test/ alone drops it from clashing names.
+            paths = by_name.get(NamedFile.of(case.image, dataset_dir, suffixes).names()[0], [])
+        if len(paths) > 1:
+            raise InputError(
+                f"{case.name} has several predictions: {listing([str(path) for path in paths])}. "
+                "Keep one."
+            )
+        if paths:
+            found[case.name] = paths[0]
+        else:
+            missing.append(case.name)
+    if missing:
+        raise InputError(
+            f"--predictions {folder} has no mask for {len(missing)} of {len(cases)} cases: "
+            f"{listing(missing, 50)}. Segment them, or choose the cases with --split."
+        )
+    return found
+
+
+def _is_from_generated_model(predictions: Path) -> bool:
+    table = predictions / "cases.csv"
+    rows = read_csv(table, ()) if table.is_file() else []
+    return any(row.get("trained_on") == "generated data" for row in rows)

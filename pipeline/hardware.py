@@ -1,0 +1,108 @@
+"""What this machine can do, and the settings that make use of it."""
+
+import ctypes
+import platform
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from oncoseg.transforms.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_MAX_IMAGES_AT_ONCE = 4
+
+
+def has_bfloat16() -> bool:
+    """Without the instructions, bfloat16 is emulated and some 60 times slower than float32."""
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each layer's output to the kernel, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**30)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)  # Threads' own arenas cannot keep blocks of over 64 MB.
+
+
+def pick_device(name: str | None) -> torch.device:
+    """The named device; by default CUDA, then MPS if 3D networks run on it, then the processor."""
+    if name not in (None, "auto"):
+        try:
+            torch.zeros(1, device=name).item()
+        except Exception as error:  # Each backend reports its absence in its own way.
+            raise InputError(
+                f"--device {name} is not available here. Use cpu, cuda, cuda:N or mps."
+            ) from error
+        return torch.device(name)
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if _mps_runs_3d() else "cpu")
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type != "cpu":
+        return device.type
+    name = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+    return f"{name}, {torch.get_num_threads()} threads, {'' if has_bfloat16() else 'no '}bfloat16"
+
+
+def half_precision(device: torch.device) -> torch.dtype | None:
+    """The 16-bit type that is fast on `device`, if any."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and has_bfloat16() else None
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
+    dtype = half_precision(device)
+    return torch.autocast(device.type, dtype) if dtype else nullcontext()
+
+
+def channels_last(network: nn.Module, device: torch.device) -> nn.Module:
+    """Move `network` to `device`, in the memory layout that convolutions are fastest in."""
+    network.to(device)
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+    for weight in network.parameters():
+        if weight.ndim in layouts and device.type != "mps":
+            weight.data = weight.data.to(memory_format=layouts[weight.ndim])
+    return network
+
+
+def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Map in order over a few threads, with no more images in memory than there are threads."""
+    threads = min(torch.get_num_threads(), _MAX_IMAGES_AT_ONCE)
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _mps_runs_3d() -> bool:
+    if not torch.backends.mps.is_available():
+        return False
+    layers = nn.Sequential(nn.Conv3d(1, 1, 1), nn.MaxPool3d(2), nn.ConvTranspose3d(1, 1, 2, 2))
+    try:
+        layers.to("mps")(torch.zeros(1, 1, 2, 2, 2, device="mps")).sum().backward()
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Segmenting images with a trained run."""

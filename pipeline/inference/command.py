@@ -1,0 +1,168 @@
+"""`inference.json`: masks, measurements and a report for a file or a folder tree."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from oncoseg.pipeline import components, hardware
+from oncoseg.pipeline.cohort.cases import Case, listing
+from oncoseg.pipeline.cohort.names import PROBABILITIES, NamedFile, case_names, list_files
+from oncoseg.pipeline.inference.segmenter import Segmenter
+from oncoseg.pipeline.labels import Labels
+from oncoseg.pipeline.progress import duration, say, track
+from oncoseg.pipeline.reports.figures import MOST_FIGURES, Figure, draw_case
+from oncoseg.pipeline.reports.page import GENERATED_NOTICE, write_report
+from oncoseg.pipeline.request import Request
+from oncoseg.pipeline.run_folder import (
+    REPORT,
+    load_network,
+    load_run,
+    require_free_for_results,
+    require_known_code,
+)
+from oncoseg.pipeline.storage import Row, atomic, write_csv
+from oncoseg.pipeline.task import Task
+from oncoseg.transforms.errors import InputError
+
+
+@dataclass
+class _Outcome:
+    row: Row
+    measurements: list[Row] = field(default_factory=list)
+    figure: Figure | None = None
+
+
+@dataclass
+class _Batch:
+    task: Task
+    segmenter: Segmenter
+    labels: Labels
+    output_dir: Path
+    suffix: str
+    save_probabilities: bool
+
+    def process(self, numbered: tuple[int, Case]) -> _Outcome:
+        number, case = numbered
+        try:
+            return self._segment(case, draw=number < MOST_FIGURES)
+        except InputError as error:
+            return _Outcome({"case": case.name, "status": "failed", "message": str(error)})
+
+    def _segment(self, case: Case, draw: bool) -> _Outcome:
+        target = self.output_dir / f"{case.name}_seg{self.suffix}"
+        if target.exists() and not self.task.is_unedited(target):
+            raise InputError(
+                f"{target} was edited, or is not from oncoseg, so it was kept. "
+                "Move it away, or choose another --output_dir."
+            )
+        predicted = self.segmenter.predict(self.segmenter.read(case.image))
+        scan, mask = predicted["scan"], self.segmenter.mask(predicted)
+        results = {target: mask}
+        if self.save_probabilities:
+            for values, result in zip(
+                self.labels.values(), self.segmenter.probabilities(predicted), strict=True
+            ):
+                which = f"_{values[0]}" if len(self.labels) > 1 else ""
+                results[self.output_dir / f"{case.name}{PROBABILITIES}{which}{self.suffix}"] = (
+                    result
+                )
+        del predicted
+        for path, result in results.items():
+            with atomic(path) as partial:
+                self.task.write(partial, result)
+
+        objects = [{"case": case.name, **row} for row in self.task.measure(scan, mask, self.labels)]
+        size = self.task.size_column
+        row = {
+            "case": case.name,
+            "status": "ok",
+            "objects": len(objects),
+            size: sum(found[size] for found in objects),
+            "flags": "" if objects else "nothing found",
+        }
+        figure = draw_case(self.task, case.name, scan, prediction=mask) if draw else None
+        return _Outcome(row, objects, figure)
+
+
+def segment(request: Request) -> None:
+    task, run_dir, output_dir = (
+        request.task,
+        request.option("run_dir"),
+        request.option("output_dir"),
+    )
+    cases = _find_inputs(request.required("input"), task)
+    require_free_for_results(output_dir, ("metrics.csv", "cohort.csv"))
+    run = load_run(run_dir)
+    model = run.model()
+    if not request.option("trust_code"):
+        require_known_code(run_dir, model)
+    changes = request.recipe()
+    for name in ("inferer", "postprocessing"):
+        model[name] = model[name] | changes[name]
+    if request.option("threshold") is not None:
+        model["postprocessing"] = model["postprocessing"] | {
+            "threshold": request.option("threshold")
+        }
+    if components.build(model["task"]).name != task.name:
+        raise InputError(f"{run_dir} is not a run of {task.name}. Use its own bundle's config.")
+    device = hardware.pick_device(request.option("device"))
+    network = load_network(run_dir, model["network_def"])
+    segmenter = Segmenter(model, network, device, request.option("engine"), run.int8_ranges)
+    notices = [GENERATED_NOTICE] if run.generated else []
+    for notice in notices:
+        say(notice)
+
+    suffix = task.output_suffixes[request.option("output_format")]
+    batch = _Batch(
+        task, segmenter, run.labels, output_dir, suffix, request.option("save_probabilities")
+    )
+    started = time.time()
+    work = hardware.side_by_side(batch.process, enumerate(cases))
+    outcomes = list(track(work, "Segmenting", len(cases)))
+
+    origin = {"trained_on": "generated data"} if run.generated else {}
+    rows = [outcome.row | origin for outcome in outcomes]
+    measurements = [row for outcome in outcomes for row in outcome.measurements]
+    columns = ("case", "status", "objects", task.size_column, "flags", "message")
+    write_csv(output_dir / "cases.csv", rows, columns)
+    write_csv(output_dir / "measurements.csv", measurements, ("case", *task.measurement_columns))
+    write_report(
+        output_dir / REPORT,
+        "inference.html",
+        notices=notices,
+        facts={
+            "Threshold": model["postprocessing"].get("threshold"),
+            "Engine": segmenter.engine + (", int8" if segmenter.is_int8 else ""),
+            "Device": hardware.describe_device(device),
+        },
+        cases=rows,
+        measurements=measurements,
+        figures=[outcome.figure for outcome in outcomes if outcome.figure],
+    )
+    failures = [row["message"] for row in rows if row["status"] == "failed"]
+    say(
+        f"Segmented {len(rows) - len(failures)} of {len(rows)} in {duration(time.time() - started)}."
+    )
+    say(f"Report: {os.path.abspath(output_dir / REPORT)}")
+    if failures:
+        heading = [f"{len(failures)} inputs failed."] if len(failures) > 1 else []
+        raise InputError("\n  ".join(heading + failures))
+
+
+def _find_inputs(source: Path, task: Task) -> list[Case]:
+    kinds = ", ".join(task.suffixes)
+    if source.is_dir():
+        files = list_files(source, task.suffixes)
+        if masks := [file.path.name for file in files if file.is_label]:
+            say(f"Skipped as masks, by their names: {listing(masks, 3)}")
+        files = [file for file in files if not file.is_label]
+        if not files:
+            raise InputError(f"--input {source} holds no image. It looks for {kinds}.")
+    elif not source.is_file():
+        raise InputError(f"--input {source} does not exist. Check the path.")
+    elif not source.name.lower().endswith(task.suffixes):
+        raise InputError(f"--input {source} is not in a format that is read. Use {kinds}.")
+    else:
+        files = [NamedFile.of(source, source.parent, task.suffixes)]
+    return [Case(name, file.path) for name, file in zip(case_names(files), files, strict=True)]

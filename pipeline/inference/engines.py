@@ -1,0 +1,95 @@
+"""What runs a trained network. Each engine takes and returns float32 on the processor."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from oncoseg.networks import Cascade
+from oncoseg.pipeline import hardware
+from oncoseg.pipeline.inference import openvino_engine
+from oncoseg.transforms.errors import InputError
+
+Ranges = Mapping[str, list[float]]
+
+
+class Engine(nn.Module):
+    """Stands in for one stage of a network."""
+
+    def __init__(self, stage: nn.Module, run: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        super().__init__()
+        self.run = run
+        if hasattr(stage, "size_multiple"):
+            self.size_multiple = stage.size_multiple
+
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        return self.run(windows)
+
+
+def choose_engine(name: str, device: torch.device) -> str:
+    usable = device.type == "cpu" and openvino_engine.is_available()
+    if name == "openvino" and not usable:
+        raise InputError("--engine openvino needs --device cpu on an x86 processor. Leave it out.")
+    if name == "auto":
+        return "openvino" if usable else "torch"
+    return name
+
+
+def accelerate(
+    network: nn.Module, engine: str, device: torch.device, int8_ranges: Ranges | None = None
+) -> nn.Module:
+    """A copy of `network` whose stages run on `engine`."""
+    network = copy.deepcopy(network).cpu().eval()
+    if engine != "plain":
+        fold_batch_norm(network)
+
+    def convert(stage: nn.Module, prefix: str) -> Engine:
+        if engine != "openvino":
+            return Engine(stage, _on_torch(stage, device, tuned=engine != "plain"))
+        ranges = {
+            name.removeprefix(prefix): limits
+            for name, limits in (int8_ranges or {}).items()
+            if name.startswith(prefix)
+        }
+        return Engine(stage, openvino_engine.compile_stage(stage, ranges))
+
+    if not isinstance(network, Cascade):
+        return convert(network, "")
+    network.coarse = convert(network.coarse, "coarse.")
+    network.fine = convert(network.fine, "fine.")
+    return network
+
+
+def fold_batch_norm(network: nn.Module) -> None:
+    for sequence, index in list(_normalised_convolutions(network)):
+        convolution: Any = sequence[index]
+        norm: Any = sequence[index + 1]
+        sequence[index], sequence[index + 1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
+
+
+def _normalised_convolutions(network: nn.Module) -> Iterator[tuple[nn.Sequential, int]]:
+    for module in network.modules():
+        if isinstance(module, nn.Sequential):
+            for index in range(len(module) - 1):
+                if isinstance(module[index], nn.Conv2d | nn.Conv3d) and isinstance(
+                    module[index + 1], nn.BatchNorm2d | nn.BatchNorm3d
+                ):
+                    yield module, index
+
+
+def _on_torch(
+    stage: nn.Module, device: torch.device, tuned: bool
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    if not tuned:
+        stage.to(device)
+        return lambda windows: stage(windows.to(device)).cpu()
+    hardware.channels_last(stage, device)
+
+    def run(windows: torch.Tensor) -> torch.Tensor:
+        with hardware.mixed_precision(device):
+            return stage(windows.to(device)).float().cpu()
+
+    return run

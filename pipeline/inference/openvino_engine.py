@@ -1,0 +1,96 @@
+"""Networks compiled by OpenVINO, and cached for the next command."""
+
+import hashlib
+import importlib.util
+import os
+import platform
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+import torch
+from torch import nn
+
+from oncoseg.pipeline import hardware
+from oncoseg.pipeline.inference.quantisation import quantise
+from oncoseg.pipeline.storage import atomic
+
+_CACHED_MODELS = 16
+
+
+def is_available() -> bool:
+    """On Arm it has no fast 3D convolutions."""
+    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return on_x86 and importlib.util.find_spec("openvino") is not None
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("ONCOSEG_CACHE") or platformdirs.user_cache_path("oncoseg"))
+
+
+def compile_stage(
+    stage: nn.Module, int8_ranges: Mapping[str, list[float]]
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # It would report usage as it is imported.
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "bf16" if hardware.has_bfloat16() else "f32",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "ENABLE_CPU_PINNING": False,
+    }
+    file = cache_folder() / f"{_fingerprint(stage, int8_ranges)}.blob"
+    try:
+        compiled = core.import_model(file.read_bytes(), "CPU", settings)
+    except (OSError, RuntimeError):
+        quantise(stage, int8_ranges)
+        compiled = core.compile_model(_convert(openvino, stage), "CPU", settings)
+        with suppress(OSError):  # The cache only saves time.
+            _store(file, compiled.export_model().getvalue())
+    request = compiled.create_infer_request()
+
+    def run(windows: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(request.infer(np.ascontiguousarray(windows), share_inputs=True)[0])
+
+    return run
+
+
+def _convert(openvino: Any, stage: nn.Module) -> Any:
+    first: Any = next(module for module in stage.modules() if hasattr(module, "kernel_size"))
+    axes = len(first.kernel_size)
+    channels = getattr(stage, "in_channels", first.in_channels)
+    example = torch.zeros(1, channels, *getattr(stage, "size_multiple", (32,) * axes))
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        traced = torch.jit.trace(stage, example, check_trace=False)
+        return openvino.convert_model(
+            traced, example_input=example, input=[-1, channels, *[-1] * axes]
+        )
+
+
+def _fingerprint(stage: nn.Module, int8_ranges: Mapping[str, list[float]]) -> str:
+    """Everything that the compiled model depends on."""
+    libraries = [version(name) for name in ("openvino", "torch", "oncoseg")]
+    capabilities = sorted(torch.cpu.get_capabilities().items())
+    content = hashlib.sha256(repr((libraries, capabilities, stage, dict(int8_ranges))).encode())
+    for module in stage.modules():  # Plain attributes are traced as constants.
+        numbers = {k: v for k, v in vars(module).items() if isinstance(v, int | float | tuple)}
+        content.update(repr(numbers).encode())
+    for tensor in (*stage.parameters(), *stage.buffers()):
+        content.update(tensor.detach().contiguous().numpy().tobytes())
+    return content.hexdigest()[:32]
+
+
+def _store(file: Path, blob: bytes) -> None:
+    with atomic(file) as partial:
+        partial.write_bytes(blob)
+    by_age = sorted(file.parent.glob("*.blob"), key=lambda path: path.stat().st_mtime)
+    for old in by_age[:-_CACHED_MODELS]:
+        old.unlink()

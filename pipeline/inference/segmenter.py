@@ -1,0 +1,69 @@
+"""From an image to its mask. Validation, testing and inference all go through this."""
+
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.data import MetaTensor
+from torch import nn
+
+from oncoseg.pipeline import components
+from oncoseg.pipeline.inference.engines import Ranges, accelerate, choose_engine
+from oncoseg.transforms.geometry import like, plain, voxels_of
+from oncoseg.transforms.resampling import resample
+
+Data = dict[str, Any]
+
+
+class Segmenter:
+    """A model that is ready to run. Threads may share it, and take turns at the network.
+
+    Args:
+        model: what `Run.model` returns.
+        engine: `auto`, `openvino`, `torch`, or `plain` for float32 with nothing skipped.
+    """
+
+    def __init__(
+        self,
+        model: Mapping[str, Any],
+        network: nn.Module,
+        device: torch.device,
+        engine: str = "auto",
+        int8_ranges: Ranges | None = None,
+    ) -> None:
+        self.engine = choose_engine(engine, device)
+        self.is_int8 = bool(int8_ranges) and self.engine == "openvino"
+        self.network = accelerate(network, self.engine, device, int8_ranges)
+        self.loading, self.preprocessing, self.inferer, self.postprocessing = (
+            components.build(model[name])
+            for name in ("loading", "preprocessing", "inferer", "postprocessing")
+        )
+        self._turn = threading.Lock()
+
+    def read(self, image: Path, label: Path | None = None) -> Data:
+        """`scan` and `truth` stay as they were read. `image` is the network's input."""
+        data = components.apply(
+            self.loading, {"image": image, **({"label": label} if label else {})}
+        )
+        truth = data.pop("label", None)
+        return {**components.apply(self.preprocessing, data), "scan": data["image"], "truth": truth}
+
+    def predict(self, data: Data) -> Data:
+        """Add the logits, on the working grid, as `pred`."""
+        skips = self.engine != "plain" and "region" in data
+        region = {"region": voxels_of(data["region"])} if skips else {}
+        with self._turn, torch.no_grad():
+            logits = self.inferer(plain(data["image"])[None], self.network, **region)[0]
+        return {**data, "pred": like(data["image"], logits)}
+
+    def mask(self, predicted: Data) -> MetaTensor:
+        return components.apply(self.postprocessing, predicted)["pred"]
+
+    @staticmethod
+    def probabilities(predicted: Data) -> list[torch.Tensor]:
+        """Each label's probabilities on the scan's own grid."""
+        scan = predicted["scan"]
+        channels = plain(predicted["pred"]).split(1)
+        return [like(scan, resample(c.sigmoid(), scan.shape[1:]).clamp_(0, 1)) for c in channels]

@@ -1,0 +1,183 @@
+"""Sliding windows over the parts of an image that can hold something."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.inferers import Inferer, sliding_window_inference
+
+from oncoseg.networks.cascade import NOTHING, Cascade
+from oncoseg.transforms.geometry import (
+    Box,
+    bounding_box,
+    filled,
+    overlap_of,
+    plain,
+    read_window,
+    scale_box,
+)
+from oncoseg.transforms.objects import find_objects
+
+_DEFAULT_MULTIPLE = 16
+_VOXELS_IN_A_BATCH = 2**18
+_MOST_CANDIDATES = 400
+
+
+def fit_windows(length: int, largest: int, overlap: int, multiple: int) -> tuple[int, int, int]:
+    """The size, step and number of the fewest equal windows that cover `length`."""
+    largest = max(largest // multiple, 1) * multiple
+    overlap = min(overlap, largest // 2)
+    count = max(math.ceil((length - overlap) / (largest - overlap)), 1)
+    size = math.ceil((length + (count - 1) * overlap) / count / multiple) * multiple
+    return size, size - overlap if count > 1 else size, count
+
+
+class TiledInferer(Inferer):
+    """Logits for an image of any size, blended from windows.
+
+    Args:
+        roi_size: the largest window. Smaller ones are used where as few of them cover the image.
+        overlap: the voxels that neighbouring windows share, on each axis.
+        margin: the voxels of context around the image, and around what is not skipped.
+        flips: average over mirror images, at twice the work.
+    """
+
+    def __init__(
+        self,
+        *,
+        roi_size: Sequence[int],
+        overlap: Sequence[int],
+        margin: int = 4,
+        flips: bool = False,
+    ) -> None:
+        if len(roi_size) != len(overlap) or min(roi_size) < 1 or min(*overlap, margin) < 0:
+            raise ValueError(f"roi_size {roi_size} and overlap {overlap} need a size for each axis")
+        self.roi_size = roi_size
+        self.overlap = overlap
+        self.margin = margin
+        self.flips = flips
+
+    def __call__(
+        self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> torch.Tensor:
+        """Run `network` on (batch, channel, *shape).
+
+        A `region`, a boolean array of any resolution over the image's extent, says what not to skip.
+        """
+        region = kwargs.get("region")
+        region = np.ones((1,) * (inputs.ndim - 2), bool) if region is None else region
+        outputs = [self._infer(image, network, region) for image in plain(inputs)]
+        return outputs[0][None] if len(outputs) == 1 else torch.stack(outputs)
+
+    def _infer(self, image: torch.Tensor, network: Any, region: np.ndarray) -> torch.Tensor:
+        if not isinstance(network, Cascade):
+            return self._paste(image.shape[1:], *self._slide(image, network, region))
+        pooled = network.pool(image[None])[0]
+        coarse = self._paste(pooled.shape[1:], *self._slide(pooled, network.coarse, region))
+        candidates = network.candidates(coarse[None])[0].numpy().any(axis=0)
+        return self._outline(image, network, candidates)
+
+    def _outline(
+        self, image: torch.Tensor, network: Cascade, candidates: np.ndarray
+    ) -> torch.Tensor:
+        """Run the fine stage on a box around each group of candidates."""
+        shape = image.shape[1:]
+        logits = filled(network.out_channels, shape, NOTHING)
+        groups = list(find_objects(candidates))
+        whole = bounding_box(candidates)
+        boxes = [group.box for group in groups]
+        if whole and (len(boxes) > _MOST_CANDIDATES or sum(map(_size, boxes)) > _size(whole)):
+            boxes = [whole]
+        for coarse_box in boxes:
+            gate = candidates[coarse_box]
+            for axis, factor in enumerate(network.pooling):
+                gate = gate.repeat(factor, axis)
+            box = tuple(
+                slice(side.start * factor, min(side.stop * factor, length))
+                for side, factor, length in zip(coarse_box, network.pooling, shape, strict=True)
+            )
+            gate = gate[tuple(slice(side.stop - side.start) for side in box)]
+            window, corner = self._slide_box(image, network.fine, box, lambda _: True)
+            inner = (
+                slice(side.start - at, side.stop - at) for side, at in zip(box, corner, strict=True)
+            )
+            fine = window[(slice(None), *inner)].masked_fill(~torch.from_numpy(gate), NOTHING)
+            logits[(slice(None), *box)] = fine
+        return logits
+
+    def _slide(
+        self, image: torch.Tensor, network: Any, region: np.ndarray
+    ) -> tuple[torch.Tensor, list[int]]:
+        shape = image.shape[1:]
+        region = region if region.any() else ~region
+        occupied = bounding_box(region)
+        assert occupied is not None
+
+        def is_needed(box: Box) -> bool:
+            return bool(region[scale_box(box, shape, region.shape)].any())
+
+        return self._slide_box(image, network, scale_box(occupied, region.shape, shape), is_needed)
+
+    def _slide_box(
+        self, image: torch.Tensor, network: Any, box: Box, is_needed: Callable[[Box], bool]
+    ) -> tuple[torch.Tensor, list[int]]:
+        """Logits for windows that cover `box`, and the position of their first voxel."""
+        multiples = getattr(network, "size_multiple", (_DEFAULT_MULTIPLE,) * len(box))
+        lengths = [side.stop - side.start for side in box]
+        fits = [
+            fit_windows(length + 2 * self.margin, *limits)
+            for length, *limits in zip(lengths, self.roi_size, self.overlap, multiples, strict=True)
+        ]
+        sizes = [size for size, _, _ in fits]
+        spans = [size + step * (count - 1) for size, step, count in fits]
+        corner = [
+            side.start - (span - length) // 2
+            for side, span, length in zip(box, spans, lengths, strict=True)
+        ]
+        inputs = read_window(image, corner, spans)[None]
+        if sizes == spans:
+            return self._predict(network, inputs)[0], corner
+        blank: list[torch.Tensor] = []
+
+        def predict(windows: torch.Tensor, places: Sequence[Sequence[slice]]) -> torch.Tensor:
+            starts = (np.add(corner, [side.start for side in place[2:]]) for place in places)
+            shared = (overlap_of(start.tolist(), sizes, image.shape[1:]) for start in starts)
+            if blank and not any(boxes and is_needed(boxes[0]) for boxes in shared):
+                return blank[0].expand(len(windows), *blank[0].shape[1:]).clone()
+            logits = self._predict(network, windows)
+            blank[:] = blank or [torch.full_like(logits[:1], NOTHING)]
+            return logits
+
+        blended = sliding_window_inference(
+            inputs,
+            sizes,
+            max(_VOXELS_IN_A_BATCH // math.prod(sizes), 1),
+            predict,
+            overlap=[max(1 - (step + 0.5) / size, 0) for size, step, _ in fits],
+            mode="gaussian",
+            sigma_scale=0.25,
+            with_coord=True,
+        )
+        assert isinstance(blended, torch.Tensor)
+        return blended[0], corner
+
+    def _predict(self, network: Any, windows: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = network(windows)
+        if not self.flips:
+            return logits
+        axes = list(range(2, windows.ndim))
+        return (logits + network(windows.flip(axes)).flip(axes)) / 2
+
+    @staticmethod
+    def _paste(shape: Sequence[int], window: torch.Tensor, corner: list[int]) -> torch.Tensor:
+        logits = filled(len(window), shape, NOTHING)
+        shared = overlap_of(corner, window.shape[1:], shape)
+        assert shared is not None
+        logits[(slice(None), *shared[0])] = window[(slice(None), *shared[1])]
+        return logits
+
+
+def _size(box: Box) -> int:
+    return math.prod(side.stop - side.start for side in box)

@@ -1,0 +1,53 @@
+"""What every config's `run` entry calls."""
+
+import ast
+import sys
+import time
+from pathlib import Path
+from pkgutil import resolve_name
+
+import psutil
+
+from oncoseg.pipeline import hardware
+from oncoseg.pipeline.options import RUNNER_OPTIONS, help_text, parse_option, split_arguments
+from oncoseg.pipeline.request import Request
+from oncoseg.transforms.errors import InputError, find_input_error
+
+_COMMANDS = {
+    "train": "oncoseg.pipeline.training.command:train",
+    "inference": "oncoseg.pipeline.inference.command:segment",
+    "evaluate": "oncoseg.pipeline.evaluation.command:evaluate",
+}
+
+
+def launch(command: str) -> None:
+    """Run `command` on this process's arguments. A user's mistake ends it with one message."""
+    try:
+        run_command(command, sys.argv[1:], started=psutil.Process().create_time())
+    except KeyboardInterrupt:
+        print("Interrupted. What was saved is intact.", file=sys.stderr)
+        raise SystemExit(130) from None
+    except OSError as error:
+        raise SystemExit(f"error: {error}. Check the path, its permissions and the disk.") from None
+    except Exception as error:
+        if mistake := find_input_error(error):
+            raise SystemExit(f"error: {mistake}") from None
+        raise
+
+
+def run_command(command: str, arguments: list[str], started: float | None = None) -> None:
+    texts = split_arguments(arguments)
+    config = texts.get("config_file")
+    if config is None:
+        raise InputError("--config_file is missing. Give it by name, before the other options.")
+    names = ast.literal_eval(config) if config.startswith(("['", '["')) else [config]
+    request = Request([Path(name) for name in names], started=started or time.time())
+    if "help" in texts or "h" in texts:
+        print(help_text(request.config, request.known_options))
+        return
+    texts = {name: text for name, text in texts.items() if name not in RUNNER_OPTIONS}
+    request.check_names(texts)
+    for name, text in texts.items():
+        request.overrides[name] = parse_option(name, text, request.known_options)
+    hardware.keep_freed_memory()
+    resolve_name(_COMMANDS[command])(request)

@@ -1,0 +1,36 @@
+"""Learning curves as SVG."""
+
+import io
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from oncoseg.pipeline.storage import Row
+
+_PANELS = {
+    "train_loss": "Training loss",
+    "val_dice": "Validation Dice",
+    "learning_rate": "Learning rate",
+}
+
+
+def draw_curves(history: Sequence[Row], best_epoch: int) -> str:
+    figure = Figure(figsize=(11, 2.8))
+    figure.subplots_adjust(left=0.05, right=0.99, bottom=0.17, top=0.88, wspace=0.25)
+    for axes, (column, title) in zip(
+        figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True
+    ):
+        rows = [row for row in history if row[column] is not None]
+        axes.plot(
+            [row["epoch"] for row in rows], [row[column] for row in rows], ".-", color="#1f6feb"
+        )
+        axes.axvline(best_epoch, color="#999999", linestyle=":")
+        axes.set(title=title, xlabel="Epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+    file = io.StringIO()
+    figure.savefig(
+        file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    )
+    return file.getvalue()[file.getvalue().index("<svg") :]

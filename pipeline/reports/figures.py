@@ -1,0 +1,66 @@
+"""Everything that the report shows of one case."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+
+from oncoseg.pipeline.reports.overlays import PLANES, PREDICTION_COLOUR, TRUTH_COLOUR, draw_plane
+from oncoseg.pipeline.reports.surfaces import Mesh, mesh_objects
+from oncoseg.pipeline.task import Task
+from oncoseg.transforms.geometry import spacing_of, voxels_of
+from oncoseg.transforms.objects import MaskObject, find_objects
+
+MOST_FIGURES = 40
+
+
+@dataclass
+class Figure:
+    name: str
+    planes: dict[str, str]
+    meshes: list[dict[str, Mesh | tuple[int, int, int]]]
+
+
+def draw_case(
+    task: Task,
+    name: str,
+    image: MetaTensor,
+    truth: torch.Tensor | None = None,
+    prediction: torch.Tensor | None = None,
+) -> Figure:
+    """Cut through the largest true object, else the largest predicted one."""
+    voxels, spacing = voxels_of(image), spacing_of(image)
+    masks = [
+        (voxels_of(mask), colour)
+        for mask, colour in ((truth, TRUTH_COLOUR), (prediction, PREDICTION_COLOUR))
+        if mask is not None
+    ]
+    objects = [
+        sorted(find_objects(mask), key=lambda found: -np.count_nonzero(found.inside))
+        for mask, _ in masks
+    ]
+    focus = next((own[0] for own in objects if own), None)
+    centre = _widest_planes(focus) if focus else [length // 2 for length in voxels.shape]
+    grey_range = task.display_range(voxels[focus.box][focus.inside] if focus else np.zeros(1))
+    planes = {
+        plane: draw_plane(voxels, masks, spacing, axis, centre[axis], grey_range)
+        for plane, axis in PLANES.items()
+    }
+    return Figure(
+        name,
+        planes,
+        [
+            {"mesh": mesh_objects(own, spacing), "colour": colour}
+            for own, (_, colour) in zip(objects, masks, strict=True)
+            if own
+        ],
+    )
+
+
+def _widest_planes(found: MaskObject) -> list[int]:
+    axes = range(found.inside.ndim)
+    return [
+        start + int(found.inside.sum(axis=tuple(set(axes) - {axis})).argmax())
+        for axis, start in zip(axes, found.corner, strict=True)
+    ]

@@ -1,0 +1,35 @@
+"""Fill a template. Every value is escaped, and the page loads nothing from elsewhere."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from oncoseg.pipeline.reports.overlays import PREDICTION_COLOUR, TRUTH_COLOUR
+from oncoseg.pipeline.storage import write_text
+
+GENERATED_NOTICE = (
+    "This model was trained on generated data, not on patients. It shows how oncoseg works, and "
+    "must not be used on real scans."
+)
+
+
+def _cell(value: Any) -> str:
+    if value is None or isinstance(value, jinja2.Undefined):
+        return ""
+    if isinstance(value, float):
+        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_cell, value))}]"
+    return str(value)
+
+
+def write_report(path: Path, template: str, **content: Any) -> None:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["cell"] = _cell
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals.update(truth_colour=TRUTH_COLOUR, prediction_colour=PREDICTION_COLOUR)
+    write_text(path, environment.get_template(template).render(content))

@@ -1,0 +1,115 @@
+"""A run on disk. `docs/run-folder.md` describes the format, which later releases must still open."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch
+from torch import nn
+
+from oncoseg.pipeline import components
+from oncoseg.pipeline.labels import Labels
+from oncoseg.pipeline.storage import load_tensors, read_json, write_json
+from oncoseg.transforms.errors import InputError
+
+FORMAT_VERSION = 1
+RECIPE, WEIGHTS, STATE, REPORT = "recipe.json", "model.pt", "state.pt", "report.html"
+_INFERENCE_IDS = ("task", "loading", "preprocessing", "network_def", "inferer", "postprocessing")
+
+
+@dataclass
+class Run:
+    """The content of `recipe.json`."""
+
+    recipe: dict[str, Any]  # The config with every reference resolved, and components as data.
+    labels: Labels
+    generated: bool
+    seed: int
+    plan: dict[str, dict[str, Any]]  # Each planned entry's value and reason.
+    origin: dict[str, Any]  # What must be the same for training to resume.
+    seen_in_training: list[str]  # Digests of the images that these weights have learnt from.
+    tuned: dict[str, dict[str, Any]] = field(default_factory=dict)  # Chosen on validation data.
+    int8_ranges: dict[str, list[float]] | None = None  # Set where int8 passed on validation data.
+
+    def model(self) -> dict[str, Any]:
+        """What inference needs of the recipe, with the tuned arguments."""
+        return {name: self.recipe[name] | self.tuned.get(name, {}) for name in _INFERENCE_IDS}
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / RECIPE, {"format_version": FORMAT_VERSION, **asdict(self)})
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / RECIPE).is_file()
+
+
+def load_run(folder: Path, option: str = "--run_dir") -> Run:
+    if not is_run(folder):
+        raise InputError(
+            f"{option} {folder} is not a run folder: it has no {RECIPE}. "
+            f"Give the folder that train.json wrote."
+        )
+    content = read_json(folder / RECIPE)
+    try:
+        version = content.pop("format_version")
+        if version > FORMAT_VERSION:
+            raise InputError(f"{folder} has the newer format {version}. Upgrade oncoseg.")
+        run = Run(**content)
+        run.model()
+    except (AttributeError, KeyError, TypeError):
+        raise InputError(f"{folder / RECIPE} is not a run's recipe. Restore it.") from None
+    return run
+
+
+def require_known_code(folder: Path, recipe: Any, trusted: Any = None) -> None:
+    """Refuse a stored component from outside the table, unless the `trusted` recipe has it too."""
+    foreign = components.foreign_components(recipe) - components.foreign_components(trusted)
+    if foreign:
+        raise InputError(
+            f"{folder / RECIPE} names code from outside oncoseg: {', '.join(sorted(foreign))}. "
+            "If you trust whoever made this run, add --trust_code."
+        )
+
+
+def load_network(folder: Path, spec: Mapping[str, Any]) -> nn.Module:
+    network: nn.Module = components.build(spec)
+    if not (folder / WEIGHTS).is_file():
+        raise InputError(f"{folder} has no {WEIGHTS} yet. Run its train.json command again.")
+    try:
+        network.load_state_dict(load_tensors(folder / WEIGHTS))
+    except (RuntimeError, TypeError, AttributeError):
+        raise InputError(
+            f"{folder / WEIGHTS} does not fit the run's network. Restore the run's own file."
+        ) from None
+    if not all(torch.isfinite(weight).all() for weight in network.state_dict().values()):
+        raise InputError(f"{folder / WEIGHTS} holds values that are not numbers. Restore it.")
+    return network.eval()
+
+
+def require_free_for_results(folder: Path, foreign_files: tuple[str, ...]) -> None:
+    """Keep one command's report from replacing another's."""
+    for name in (RECIPE, *foreign_files):
+        if (folder / name).exists():
+            raise InputError(
+                f"{folder} holds other results ({name}), which would be overwritten. "
+                "Choose another folder."
+            )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another process is training in {folder}. Wait for it, or choose another --run_dir."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

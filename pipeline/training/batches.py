@@ -1,0 +1,87 @@
+"""Training batches. Each is a function of the seed and the step, so a resumed run sees the same."""
+
+import math
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Randomizable
+
+from oncoseg.pipeline import components
+from oncoseg.pipeline.cohort.cases import Case
+from oncoseg.pipeline.cohort.prepared import PreparedCases
+from oncoseg.transforms.errors import InputError
+
+_HARD_NEGATIVES_KEPT = 256
+
+
+class Batches:
+    """Cuts the recipe's `cuboids` from prepared cases, and applies its `augmentation`.
+
+    Cuboids that can list their `corners` are gone through once an epoch. Others are drawn at random.
+    """
+
+    def __init__(
+        self, cases: Sequence[Case], prepared: PreparedCases, recipe: Mapping[str, Any], seed: int
+    ) -> None:
+        self.cases = cases
+        self.prepared = prepared
+        self.seed = seed
+        self.size: int = recipe["batch_size"]
+        self.cuboids = components.build(recipe["cuboids"])
+        self.augmentation = components.build(recipe["augmentation"])
+        self.hard_negative_share: float = recipe["hard_negatives"]
+        self.hard_negatives: deque[tuple[int, list[float]]] = deque(maxlen=_HARD_NEGATIVES_KEPT)
+        self._last_places: list[tuple[int, list[float] | None]] = []
+        self.listed = None
+        if hasattr(self.cuboids, "corners"):
+            self.listed = [
+                (number, corner)
+                for number, case in enumerate(cases)
+                for corner in self.cuboids.corners(prepared[case])
+            ]
+            if not self.listed:
+                raise InputError(
+                    "No training cuboid holds a mask within the selected slices. "
+                    "Raise --max_slice_index."
+                )
+        whole_pass = math.ceil(len(self.listed or cases) / self.size)
+        self.steps_per_epoch: int = recipe["steps_per_epoch"] or whole_pass
+
+    def __getitem__(self, step: int) -> dict[str, torch.Tensor]:
+        random = np.random.RandomState(np.random.MT19937([self.seed, step]))
+        for transform in (self.cuboids, self.augmentation):
+            if isinstance(transform, Randomizable):
+                transform.set_random_state(state=random)
+        samples = self._listed(step) if self.listed else self._random(random)
+        if self.augmentation:
+            samples = [components.apply(self.augmentation, sample) for sample in samples]
+        return {key: torch.stack([sample[key] for sample in samples]) for key in ("image", "label")}
+
+    def note_mistakes(self, logits: torch.Tensor, label: torch.Tensor) -> None:
+        """Remember the last batch's lesion-free cuboids in which the network saw a lesion."""
+        if not self.hard_negative_share or self.listed:
+            return
+        fooled = (logits.flatten(1).amax(1) > 0) & (label.flatten(1).amax(1) == 0)
+        for (number, centre), is_fooled in zip(self._last_places, fooled.tolist(), strict=True):
+            if is_fooled and centre:
+                self.hard_negatives.append((number, centre))
+
+    def _listed(self, step: int) -> list[dict[str, Any]]:
+        assert self.listed
+        lap, position = divmod(step, math.ceil(len(self.listed) / self.size))
+        order = np.random.default_rng([self.seed, lap]).permutation(len(self.listed))
+        chosen = (self.listed[index] for index in order[position * self.size :][: self.size])
+        return [self.cuboids.cut(self.prepared[self.cases[n]], corner) for n, corner in chosen]
+
+    def _random(self, random: np.random.RandomState) -> list[dict[str, Any]]:
+        samples, self._last_places = [], []
+        for _ in range(self.size):
+            number, given = int(random.randint(len(self.cases))), {}
+            if random.random() < self.hard_negative_share and self.hard_negatives:
+                number, given["centre"] = self.hard_negatives.popleft()
+            samples.append(self.cuboids(self.prepared[self.cases[number]] | given))
+            self._last_places.append((number, samples[-1].get("centre")))
+        return samples

@@ -1,0 +1,48 @@
+"""How long a run may take, and how far it has come."""
+
+import time
+from dataclasses import dataclass
+
+from oncoseg.pipeline.progress import duration
+from oncoseg.pipeline.request import Request
+from oncoseg.transforms.errors import InputError
+
+DEFAULT_MINUTES, GENERATED_MINUTES = 60.0, 3.0
+VALIDATION_SHARE = 0.15
+
+
+@dataclass
+class Budget:
+    minutes: float | None
+    epochs: int | None
+    is_given: bool  # Whether the user chose the minutes.
+    started: float
+    earlier_seconds: float = 0.0  # Spent by the commands that this one resumes.
+
+    @classmethod
+    def of(cls, request: Request, generated: bool) -> "Budget":
+        minutes, epochs = request.option("max_minutes"), request.option("max_epochs")
+        is_given = minutes is not None
+        if minutes is None and epochs is None:
+            minutes = GENERATED_MINUTES if generated else DEFAULT_MINUTES
+        return cls(minutes, epochs, is_given, request.started)
+
+    @property
+    def spent(self) -> float:
+        return self.earlier_seconds + time.time() - self.started
+
+    @property
+    def left(self) -> float:
+        return float("inf") if self.minutes is None else self.minutes * 60 - self.spent
+
+    def make_room_for(self, overhead: float) -> None:
+        """Keep half of the time for training: stretch a default budget, and refuse a user's."""
+        if self.minutes is None or self.earlier_seconds or overhead <= self.minutes * 30:
+            return
+        needed = round(overhead / 30 * 1.2 + 0.05, 1)
+        if self.is_given:
+            raise InputError(
+                f"--max_minutes {self.minutes:g} is too short: preparing and testing alone take "
+                f"about {duration(overhead)}. Give at least --max_minutes {needed:g}."
+            )
+        self.minutes = needed

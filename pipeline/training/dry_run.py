@@ -1,0 +1,69 @@
+"""`--dry_run`: the cohort, the plan, the masks and the costs, with no training."""
+
+import os
+from pathlib import Path
+
+from oncoseg.pipeline.cohort.cases import Case, used
+from oncoseg.pipeline.hardware import side_by_side
+from oncoseg.pipeline.labels import label_channels
+from oncoseg.pipeline.progress import duration, say
+from oncoseg.pipeline.reports.figures import MOST_FIGURES, Figure, draw_case
+from oncoseg.pipeline.reports.page import write_report
+from oncoseg.pipeline.run_folder import REPORT
+from oncoseg.pipeline.storage import write_json
+from oncoseg.pipeline.training.fitting import Fitting
+from oncoseg.transforms.geometry import plain
+
+_CASES_TRIED = 3
+_COPIES_OF_WEIGHTS = 5  # model.pt, and in state.pt two networks and the optimiser's two moments.
+
+
+def dry_run(fitting: Fitting, folder: Path) -> None:
+    task, cohort, budget = fitting.task, fitting.cohort, fitting.budget
+    preparing, cache_bytes = fitting.try_out()
+    training = cohort.split("train")
+    tried = sorted(training, key=lambda case: not case.lesions)[:_CASES_TRIED]
+    batches = fitting.prepare(tried)
+    step = fitting.time_step(batches)
+    steps = fitting.run.recipe["steps_per_epoch"] or batches.steps_per_epoch * len(training) / len(
+        tried
+    )
+    epoch = steps * step + fitting.forecast.validation(cohort.split("val"))
+    overhead = budget.spent + preparing + fitting.testing_seconds()
+    total = min(
+        (budget.minutes or float("inf")) * 60, overhead + epoch * (budget.epochs or float("inf"))
+    )
+    estimates = {
+        "preparing_and_testing_seconds": overhead,
+        "epoch_seconds": epoch,
+        "total_seconds": total,
+        "disk_bytes": cache_bytes + fitting.forecast.weights * 4 * _COPIES_OF_WEIGHTS,
+    }
+    costs = {
+        "Time": f"about {duration(total)}, of which preparing and testing take {duration(overhead)} "
+        f"and each epoch {duration(epoch)}",
+        "Disk": f"about {estimates['disk_bytes'] / 1e6:.0f} MB",
+    }
+
+    def draw(case: Case) -> Figure:
+        assert case.label is not None
+        image = task.read_image(case.image)
+        channels = label_channels(task.read_mask(case.label, image), cohort.labels)
+        return draw_case(task, case.name, image, truth=plain(channels).any(0, keepdim=True))
+
+    cohort.write(folder)
+    write_json(folder / "plan.json", {"plan": fitting.run.plan, "estimates": estimates})
+    write_report(
+        folder / REPORT,
+        "dry_run.html",
+        notices=["These are generated data, not patients."] if fitting.run.generated else [],
+        facts=fitting.facts() | costs,
+        cohort=cohort,
+        plan=fitting.plan_rows(),
+        figures=list(side_by_side(draw, used(cohort.cases)[:MOST_FIGURES])),
+    )
+    for row in cohort.groups + cohort.filter_counts:
+        say("  " + ", ".join(f"{name}: {value}" for name, value in row.items()))
+    for name, text in costs.items():
+        say(f"{name}: {text}.")
+    say(f"Nothing was trained. Report: {os.path.abspath(folder / REPORT)}")

@@ -1,0 +1,170 @@
+"""One command's work on a run: prepare, train, tune, test and report."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from oncoseg.pipeline import components, hardware
+from oncoseg.pipeline.cohort.cases import Case
+from oncoseg.pipeline.cohort.prepared import PreparedCases
+from oncoseg.pipeline.evaluation.scoreboard import headline
+from oncoseg.pipeline.inference.segmenter import Segmenter
+from oncoseg.pipeline.progress import duration, say
+from oncoseg.pipeline.reports.curves import draw_curves
+from oncoseg.pipeline.reports.page import GENERATED_NOTICE, write_report
+from oncoseg.pipeline.request import Request
+from oncoseg.pipeline.run_folder import REPORT, load_network
+from oncoseg.pipeline.storage import Row
+from oncoseg.pipeline.training.batches import Batches
+from oncoseg.pipeline.training.budget import VALIDATION_SHARE, Budget
+from oncoseg.pipeline.training.forecast import Forecast, time_step, voxel_count
+from oncoseg.pipeline.training.learner import Learner
+from oncoseg.pipeline.training.loop import Loop, Progress
+from oncoseg.pipeline.training.planning import Setup
+from oncoseg.pipeline.training.scoring import score_test_split
+from oncoseg.pipeline.training.tuning import Tuner, combinations
+from oncoseg.pipeline.training.validation import validate
+from oncoseg.transforms.errors import InputError
+
+_FEWEST_VALIDATIONS = 4
+
+
+class Fitting:
+    def __init__(
+        self, request: Request, folder: Path, setup: Setup, budget: Budget, device: torch.device
+    ) -> None:
+        self.task, self.folder, self.budget, self.device = request.task, folder, budget, device
+        self.run, self.cohort = setup.run, setup.cohort
+        self.validation_cases: Sequence[Case] = self.cohort.split("val")
+        recipe = self.run.recipe
+        torch.manual_seed(self.run.seed)
+        if setup.is_new and request.option("init_from"):
+            self.network = load_network(request.option("init_from"), recipe["network_def"])
+        else:
+            self.network = components.build(recipe["network_def"])
+        self.learner = Learner(self.network, recipe, device)
+        self._require_fitting_cuboids(components.build(recipe["cuboids"]).size)
+        cache = request.option("cache_dir") or folder / "cache"
+        self.prepared = PreparedCases(cache, recipe, self.run.labels)
+
+    def try_out(self) -> tuple[float, int]:
+        """Prepare and validate one case. Return the seconds and bytes that preparing all will take."""
+        first, to_prepare = self.validation_cases[:1], self._to_prepare()
+        started = time.time()
+        self.prepared.prepare(first)
+        scale = voxel_count(to_prepare) / voxel_count(first)
+        seconds = (time.time() - started) * scale
+        self.forecast = Forecast(0, sum(weight.numel() for weight in self.network.parameters()))
+        self._validate(first)
+        if self.forecast.validation(first) < 1:  # Much of that was one-time set-up.
+            self._validate(first)
+        return seconds, round(self.prepared.path(first[0]).stat().st_size * scale)
+
+    def prepare(self, cases: Sequence[Case] | None = None) -> Batches:
+        self.prepared.prepare(cases or self._to_prepare())
+        training = cases or self.cohort.split("train")
+        return Batches(training, self.prepared, self.run.recipe, self.run.seed)
+
+    def time_step(self, batches: Batches) -> float:
+        return time_step(self.network, self.run.recipe, self.device, batches[0])
+
+    def testing_seconds(self) -> float:
+        return self.forecast.testing(self.cohort.split("test"))
+
+    def loop(self, batches: Batches, progress: Progress) -> Loop:
+        progress.validation_cases = progress.validation_cases or self._affordable_cases()
+        self.validation_cases = self.validation_cases[: progress.validation_cases]
+        return Loop(
+            self.folder,
+            self.learner,
+            batches,
+            self.budget,
+            progress,
+            self.run.seed,
+            validate=lambda: self._validate(self.validation_cases),
+            validation_cost=lambda: self.forecast.validation(self.validation_cases),
+            reserve=lambda: self._tuning_seconds() + self.testing_seconds(),
+        )
+
+    def conclude(self, progress: Progress) -> None:
+        """Tune the best weights, score the test split, and write the report."""
+        run, network = self.run, load_network(self.folder, self.run.recipe["network_def"])
+        deadline = time.time() + self.budget.left - self.testing_seconds()
+        tuning = Tuner(
+            run, network, self.device, self.prepared, self.validation_cases, deadline
+        ).tune()
+        run.save(self.folder)
+        segmenter = Segmenter(run.model(), network, self.device, int8_ranges=run.int8_ranges)
+        board, extra = score_test_split(self.task, run, self.cohort, segmenter)
+        results = board.write(self.folder, run.labels, extra)
+        validated = f"{len(self.validation_cases)} of {len(self.cohort.split('val'))} cases"
+        write_report(
+            self.folder / REPORT,
+            "training.html",
+            notices=[GENERATED_NOTICE] if run.generated else [],
+            facts=self.facts()
+            | {
+                "Training": f"{len(progress.history)} epochs, {progress.step} steps, "
+                f"{duration(self.budget.spent)} in all",
+                "Weights kept": f"Epoch {progress.best_epoch}, with validation Dice "
+                f"{progress.best_dice:.3f} on {validated}",
+            },
+            curves=draw_curves(progress.history, progress.best_epoch),
+            plan=self.plan_rows(),
+            tuning=tuning,
+            cohort=self.cohort,
+            **results,
+        )
+        source = " on generated data" if run.generated else ""
+        say(f"Test split{source}: {headline(results['summary'])}")
+        say(f"Report: {os.path.abspath(self.folder / REPORT)}")
+
+    def facts(self) -> Row:
+        labels = (
+            f"{name} = {'+'.join(map(str, values))}" for name, values in self.run.labels.items()
+        )
+        return {
+            "Recipe": self.run.origin["options"]["preset"] or "default",
+            "Labels": ", ".join(labels),
+            "Device": hardware.describe_device(self.device),
+        }
+
+    def plan_rows(self) -> list[Row]:
+        return [{"setting": name, **choice} for name, choice in self.run.plan.items()]
+
+    def _to_prepare(self) -> list[Case]:
+        return [*self.cohort.split("train"), *self.validation_cases]
+
+    def _validate(self, cases: Sequence[Case]) -> float:
+        network: nn.Module = self.learner.kept
+        segmenter = Segmenter(self.run.model(), network, self.device, "torch")
+        started = time.time()
+        dice = validate(segmenter, self.prepared, cases)
+        self.forecast.seconds_a_voxel = (time.time() - started) / voxel_count(cases)
+        return dice
+
+    def _affordable_cases(self) -> int:
+        cases = self.validation_cases
+        if self.budget.minutes is None:
+            return len(cases)
+        each = self.budget.minutes * 60 * VALIDATION_SHARE / 2 / _FEWEST_VALIDATIONS
+        return min(max(int(len(cases) * each / self.forecast.validation(cases)), 1), len(cases))
+
+    def _tuning_seconds(self) -> float:
+        inferers, filters = (len(combinations(self.run, p)) for p in ("inferer", "postprocessing"))
+        seconds = self.forecast.tuning(
+            self.validation_cases, inferers, filters, self.run.recipe["int8"]
+        )
+        return min(seconds, (self.budget.minutes or seconds) * 60 * VALIDATION_SHARE / 2)
+
+    def _require_fitting_cuboids(self, size: Sequence[int]) -> None:
+        multiples = getattr(self.network, "size_multiple", (1,) * len(size))
+        if any(side % multiple for side, multiple in zip(size, multiples, strict=True)):
+            raise InputError(
+                f"--cuboid_size {','.join(map(str, size))} does not fit the network. "
+                f"Give multiples of {','.join(map(str, multiples))}."
+            )

@@ -1,0 +1,76 @@
+"""A network with its optimiser, schedule and averaged weights, on MONAI's trainer."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from monai.engines import SupervisedTrainer
+from monai.inferers import SimpleInferer
+from torch import nn
+
+from oncoseg.pipeline import components, hardware
+from oncoseg.pipeline.training.schedules import Schedule
+
+_STEPS_BETWEEN_AVERAGES = 4
+
+
+class _MixedPrecision(SimpleInferer):
+    """MONAI's own mixed precision is for CUDA only."""
+
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> Any:
+        with hardware.mixed_precision(inputs.device):
+            return network(inputs)
+
+
+class Learner:
+    def __init__(self, network: nn.Module, recipe: Mapping[str, Any], device: torch.device) -> None:
+        self.device = device
+        self.network = hardware.channels_last(network, device)
+        self.loss = components.build(recipe["loss"])
+        self.optimizer = components.build(recipe["optimizer"], params=self.network.parameters())
+        self.schedule: Schedule = components.build(recipe["lr_scheduler"], optimizer=self.optimizer)
+        self.averaged_steps: int = recipe["averaged_steps"]
+        # The weights that are validated and kept.
+        self.kept = copy.deepcopy(self.network) if self.averaged_steps else self.network
+
+    def trainer(self, batches: Iterable[dict[str, torch.Tensor]]) -> SupervisedTrainer:
+        """An engine that takes a step for each batch. Epochs are the caller's to count."""
+        return SupervisedTrainer(
+            self.device,
+            max_epochs=1,
+            train_data_loader=batches,
+            network=self.network,
+            optimizer=self.optimizer,
+            loss_function=self.loss,
+            inferer=_MixedPrecision(),
+            amp=hardware.half_precision(self.device) == torch.float16,  # For its loss scaling.
+            decollate=False,
+            optim_set_to_none=True,
+        )
+
+    @torch.no_grad()
+    def update_average(self, step: int) -> None:
+        """A running mean that reaches back a tenth of the run, and at most `averaged_steps`."""
+        reach = min(step / 10, self.averaged_steps)
+        if not reach or (reach > _STEPS_BETWEEN_AVERAGES and step % _STEPS_BETWEEN_AVERAGES):
+            return
+        weight = min(_STEPS_BETWEEN_AVERAGES / reach, 1)
+        pairs = zip(
+            self.kept.state_dict().values(), self.network.state_dict().values(), strict=True
+        )
+        for mean, latest in pairs:
+            mean.copy_(mean.lerp(latest, weight) if mean.is_floating_point() else latest)
+
+    def kept_weights(self) -> dict[str, torch.Tensor]:
+        return {name: value.cpu().contiguous() for name, value in self.kept.state_dict().items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("network", "kept", "optimizer", "schedule")}

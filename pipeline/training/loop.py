@@ -1,0 +1,201 @@
+"""The training loop: steps, validation, history and checkpoints, until the budget is spent."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from oncoseg.pipeline.progress import duration, say
+from oncoseg.pipeline.run_folder import STATE, WEIGHTS, is_run
+from oncoseg.pipeline.storage import Row, load_tensors, save_tensors, write_csv
+from oncoseg.pipeline.training.batches import Batches
+from oncoseg.pipeline.training.budget import VALIDATION_SHARE, Budget
+from oncoseg.pipeline.training.learner import Learner
+from oncoseg.transforms.errors import InputError
+
+_SECONDS_BETWEEN_CHECKPOINTS = 120
+_SECONDS_BETWEEN_LINES = 30
+
+
+@dataclass
+class Progress:
+    """What a run has done so far."""
+
+    step: int = 0
+    epoch_losses: list[float] = field(default_factory=list)  # Of the epoch under way.
+    history: list[Row] = field(default_factory=list)
+    best_dice: float = -1.0
+    best_epoch: int = 0
+    share_done: float = 0.0  # Of the time for training.
+    seconds: float = 0.0
+    validation_seconds: float = 0.0
+    validation_cases: int = 0
+    budget_minutes: float | None = None
+    budget_epochs: int | None = None
+    is_finished: bool = False
+
+
+def load_progress(folder: Path) -> tuple[Progress, dict[str, Any] | None]:
+    if not (is_run(folder) and (folder / STATE).is_file()):
+        return Progress(), None
+    state = load_tensors(folder / STATE)
+    return Progress(**state["progress"]), state
+
+
+@dataclass
+class Loop:
+    """Trains until the budget's epochs are done, or only `reserve()` seconds of it are left."""
+
+    folder: Path
+    learner: Learner
+    batches: Batches
+    budget: Budget
+    progress: Progress
+    seed: int
+    validate: Callable[[], float]
+    validation_cost: Callable[[], float]
+    reserve: Callable[[], float]
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.learner.load_state_dict(state["learner"])
+        self.batches.hard_negatives.extend(state["hard_negatives"])
+
+    def save(self) -> None:
+        self.progress.seconds = self.budget.spent
+        state = {
+            "progress": asdict(self.progress),
+            "learner": self.learner.state_dict(),
+            "hard_negatives": list(self.batches.hard_negatives),
+        }
+        save_tensors(self.folder / STATE, state)
+        self._saved_at = time.time()
+        if self.progress.history:
+            write_csv(self.folder / "history.csv", self.progress.history)
+
+    def run(self) -> None:
+        self._saved_at = self._printed_at = self._started_at = time.time()
+        self._first_step = self.progress.step
+        budget, progress = self.budget, self.progress
+        if budget.minutes and budget.minutes != progress.budget_minutes:
+            progress.share_done = budget.earlier_seconds / (budget.minutes * 60)
+        progress.budget_minutes, progress.budget_epochs = budget.minutes, budget.epochs
+        if self._epochs_are_done():
+            return
+        self._events = SummaryWriter(self.folder / "tensorboard", purge_step=self._epoch)
+        self._bar = tqdm(total=1.0, leave=False, disable=None, bar_format="{bar:24} {desc}")
+        with self._events, self._bar:
+            self._trainer = self.learner.trainer(self._steps())
+            self._trainer.run()
+
+    @property
+    def _epoch(self) -> int:
+        """The one under way, counted from 1."""
+        return len(self.progress.history) + 1
+
+    def _steps(self) -> Iterator[dict[str, torch.Tensor]]:
+        """Feed the trainer. What follows a `yield` runs once it has taken that step."""
+        progress, is_last, clock = self.progress, False, time.time()
+        while not is_last:
+            started = time.time()
+            self.learner.schedule.before_step(self._share_done())
+            torch.manual_seed(self.seed * 2**24 + progress.step)  # For dropout.
+            yield self.batches[progress.step]
+            self._record_step(self._trainer.state.output)
+
+            now = time.time()
+            left = self.budget.left - self.reserve() - self.validation_cost()
+            # Each step takes its part of what is left, so the schedule ends with the time.
+            progress.share_done += (
+                (1 - progress.share_done) * (now - clock) / (now - clock + max(left, 0))
+            )
+            clock, is_last = now, left < (now - started) / 2
+            if is_last or len(progress.epoch_losses) >= self.batches.steps_per_epoch:
+                is_last = is_last or self._epoch == self.budget.epochs
+                self._end_epoch(is_last)
+            elif now - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                self.save()
+            self._show()
+
+    def _record_step(self, output: Any) -> None:
+        loss = output["loss"].item()
+        if not math.isfinite(loss):
+            raise InputError(
+                f"The loss became {loss} in epoch {self._epoch}. {self.folder} keeps the last good "
+                "state. Train in a new --run_dir with a lower --optimizer::lr."
+            )
+        self.progress.step += 1
+        self.progress.epoch_losses.append(loss)
+        self.learner.update_average(self.progress.step)
+        logits = output["pred"][0] if isinstance(output["pred"], Sequence) else output["pred"]
+        self.batches.note_mistakes(logits.detach(), output["label"])
+
+    def _end_epoch(self, is_last: bool) -> None:
+        progress, dice = self.progress, None
+        learning_rate = self.learner.optimizer.param_groups[0]["lr"]
+        if is_last or self._can_afford_validation():
+            started = time.time()
+            dice = self.validate()
+            progress.validation_seconds += time.time() - started
+            self.learner.schedule.after_validation(dice)
+            if dice >= progress.best_dice:
+                progress.best_dice, progress.best_epoch = dice, self._epoch
+                save_tensors(self.folder / WEIGHTS, self.learner.kept_weights())
+        values = {
+            "train_loss": sum(progress.epoch_losses) / len(progress.epoch_losses),
+            "val_dice": dice,
+            "learning_rate": learning_rate,
+        }
+        for name, value in values.items():
+            if value is not None:
+                self._events.add_scalar(name, value, self._epoch)
+        scored = (
+            "" if dice is None else f", validation Dice {dice:.3f} (best {progress.best_dice:.3f})"
+        )
+        line = f"Epoch {self._epoch}: loss {values['train_loss']:.3f}{scored}"
+        minutes = self.budget.spent / 60
+        progress.history.append(
+            {"epoch": self._epoch, "steps": progress.step, **values, "minutes": minutes}
+        )
+        progress.epoch_losses = []
+        self.save()
+        say(line if is_last else f"{line}, {duration(self._seconds_left())} left")
+        self._printed_at = time.time()
+
+    def _can_afford_validation(self) -> bool:
+        if self.budget.minutes is None:
+            return True
+        # The last epoch's validation and the tuning need their part of the share too.
+        spent = self.progress.validation_seconds + self.validation_cost()
+        return spent <= VALIDATION_SHARE / 2 * self.budget.spent
+
+    def _epochs_are_done(self) -> bool:
+        return self.budget.epochs is not None and self._epoch > self.budget.epochs
+
+    def _steps_left(self) -> float:
+        if self.budget.epochs is None:
+            return math.inf
+        epochs = self.budget.epochs - len(self.progress.history)
+        return epochs * self.batches.steps_per_epoch - len(self.progress.epoch_losses)
+
+    def _share_done(self) -> float:
+        by_steps = self.progress.step / (self.progress.step + max(self._steps_left(), 1))
+        return max(by_steps, self.progress.share_done if self.budget.minutes else 0)
+
+    def _seconds_left(self) -> float:
+        pace = (time.time() - self._started_at) / (self.progress.step - self._first_step)
+        return min(self.budget.left, pace * self._steps_left() + self.reserve())
+
+    def _show(self) -> None:
+        step = f"step {len(self.progress.epoch_losses)} of {self.batches.steps_per_epoch}"
+        text = f"Epoch {self._epoch}, {step}, {duration(self._seconds_left())} left"
+        self._bar.set_description_str(text, refresh=False)
+        self._bar.update(min(self._share_done(), 1) - self._bar.n)
+        if self._bar.disable and time.time() - self._printed_at > _SECONDS_BETWEEN_LINES:
+            say(text)
+            self._printed_at = time.time()

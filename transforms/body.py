@@ -1,0 +1,56 @@
+"""The body's filled outline, so that no time goes on the air around it."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+from scipy import ndimage
+
+from oncoseg.transforms.geometry import plain, spacing_of
+from oncoseg.transforms.reading import AIR_HU
+from oncoseg.transforms.resampling import resample
+
+_CELL_MM = 4.0
+_LUNG_HU = -900  # Lung is denser than this, so it stays even where the field of view cuts it open.
+_NODULE_HU = -750
+_COUCH_CELLS = 15
+_IN_PLANE = np.ones((3, 3, 1), bool)
+
+
+def outline_body(scan: MetaTensor) -> np.ndarray:
+    """A mask of the body and all it encloses, on a grid of about 4 mm with the scan's extent."""
+    spacing = np.array(spacing_of(scan))
+    shape = np.maximum(np.round(scan.shape[1:] * np.minimum(spacing / _CELL_MM, 1)), 1).astype(int)
+    x, y, _ = np.maximum(_CELL_MM / 2 // spacing, 1).astype(int)
+    hu = resample(plain(scan)[:, ::x, ::y].clamp(min=AIR_HU), shape.tolist())[0].numpy()
+
+    eroded = ndimage.minimum_filter(hu > _LUNG_HU, _IN_PLANE.shape)
+    body = ndimage.maximum_filter(eroded, _IN_PLANE.shape)
+    # Of what is too thin to be the body, the long parts are the couch. The rest may be lesions.
+    thin, _ = ndimage.label((hu > _NODULE_HU) & ~body, np.ones((3, 3, 3)))
+    for number, box in enumerate(ndimage.find_objects(thin), start=1):
+        if max(side.stop - side.start for side in box[:2]) < _COUCH_CELLS:
+            body[box] |= thin[box] == number
+    return _fill_slices(body) if body.any() else ~body
+
+
+def _fill_slices(body: np.ndarray) -> np.ndarray:
+    """Fill each axial slice's holes. In 3D, the trachea would join the lungs to the outside."""
+    within_slice = np.zeros((3, 3, 3), bool)
+    within_slice[:, 1, 1] = within_slice[1, :, 1] = True
+    air, _ = ndimage.label(np.pad(~body, ((1, 1), (1, 1), (0, 0)), constant_values=1), within_slice)
+    return (air != air[0, 0])[1:-1, 1:-1]
+
+
+class OutlineBodyd(MapTransform):
+    """Store the outline of the scan in `key`, which must be in HU, under `region_key`."""
+
+    def __init__(self, key: str = "image", *, region_key: str = "region") -> None:
+        super().__init__(key)
+        self.region_key = region_key
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        return {**data, self.region_key: torch.from_numpy(outline_body(data[self.keys[0]]))[None]}

@@ -1,0 +1,130 @@
+"""Cuboids at random places, turned, mirrored and scaled as they are cut."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.transforms import MapTransform, Randomizable
+from torch.nn import functional
+
+from oncoseg.transforms.errors import InputError
+from oncoseg.transforms.geometry import like, read_window, reverse_axes
+from oncoseg.transforms.sites import FindSitesd
+
+_JITTER = 0.3  # Of the cuboid's size: how far from its centre the chosen site may lie.
+_STRETCH = 0.1
+_MOST_CUT = 0.35
+
+
+class RandCuboidd(Randomizable, MapTransform):
+    """Cut one cuboid, around a lesion or anywhere in the body. Zeros lie outside the scan.
+
+    Only the voxels needed are read, so the arrays may be on disk. Turning before the cut leaves no
+    empty corners, and costs one interpolation. A `centre` in the data replaces the random place.
+
+    Args:
+        size: of the cuboid, in voxels.
+        background_ratio: cuboids placed anywhere for each one placed on a lesion.
+        spacing: of the voxels, so that turning keeps shapes.
+        rotate: turn freely in the axial plane.
+        flip: mirror each axis half of the time.
+        zoom: the largest change of scale, as a logarithm.
+        off_centre: the chance that sides of the scan are cut off first. Scans are often cropped
+            around their lesion, and the network must not learn to mark their middle.
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection = ("image", "label"),
+        *,
+        label_key: str = "label",
+        size: Sequence[int] = (64, 64, 96),
+        background_ratio: float = 1.0,
+        spacing: Sequence[float] | None = None,
+        rotate: bool = False,
+        flip: bool = False,
+        zoom: float = 0.0,
+        off_centre: float = 0.0,
+    ) -> None:
+        MapTransform.__init__(self, keys)
+        if background_ratio < 0:
+            raise InputError(f"background_ratio is {background_ratio}. Give 0 or more.")
+        self.label_key = label_key
+        self.size = tuple(size)
+        self.background_ratio = background_ratio
+        self.spacing = np.array(spacing or (1, 1, 1), float)
+        self.rotate = rotate
+        self.flip = flip
+        self.zoom = zoom
+        self.off_centre = off_centre
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        shape = np.array(data[self.label_key].shape[1:])
+        start, stop = self._field_of_view(shape)
+        centre = self._centre(data, start, stop)
+        axes = self._axes()
+        half = (np.array(self.size) - 1) / 2
+        if np.array_equal(np.abs(axes), np.eye(3)):
+            centre = np.round(centre - half) + half  # On the scan's own grid, nothing is blurred.
+        reach = np.abs(axes) @ half
+        low = np.clip(np.floor(centre - reach), start, stop - 1).astype(int)
+        extent = np.clip(np.ceil(centre + reach) + 1, low + 1, stop).astype(int) - low
+
+        # grid_sample takes positions from -1 to 1, and the array's last axis first.
+        to_window = np.c_[axes, centre - low + 0.5] * 2 / extent[:, None] - np.eye(4)[3]
+        grid = self._offsets @ torch.from_numpy(to_window.T.astype(np.float32))
+        index_map = np.vstack([np.c_[axes, centre - axes @ half], np.eye(4)[3]])
+        windows = [read_window(data[key], low.tolist(), extent.tolist()) for key in self.keys]
+        source = torch.cat([reverse_axes(window) for window in windows])
+        cuboid = functional.grid_sample(source[None], grid, align_corners=False)[0]
+        parts = zip(self.keys, cuboid.split([len(window) for window in windows]), strict=True)
+        cut = {key: like(data[key], part, index_map) for key, part in parts}
+        return {**data, **cut, "centre": centre.tolist()}
+
+    @cached_property
+    def _offsets(self) -> torch.Tensor:
+        """(x, y, z, 1) of each voxel, from the cuboid's centre."""
+        ranges = (torch.arange(side) - (side - 1) / 2 for side in self.size)
+        x, y, z = torch.meshgrid(*ranges, indexing="ij")
+        return torch.stack([x, y, z, torch.ones_like(x)], dim=-1)[None]
+
+    def _field_of_view(self, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cuts = self.R.uniform(0, _MOST_CUT, (2, 3)) * (self.R.random((2, 3)) < 0.5)
+        cuts = (cuts * shape * (self.R.random() < self.off_centre)).astype(int)
+        return cuts[0], shape - cuts[1]
+
+    def _centre(
+        self, data: Mapping[Hashable, Any], start: np.ndarray, stop: np.ndarray
+    ) -> np.ndarray:
+        """Choose a site, and widen the field of view, in place, until it holds that site."""
+        if "centre" in data:
+            site, jitter = np.array(data["centre"]), _JITTER / 3
+        else:
+            data = data if "lesion_sites" in data else FindSitesd(self.label_key)(data)
+            on_lesion = self.R.random() * (1 + self.background_ratio) < 1
+            is_lesion = on_lesion and len(data["lesion_sites"])
+            sites = data["lesion_sites" if is_lesion else "background_sites"].numpy()
+            site, jitter = sites[self.R.randint(len(sites))], _JITTER
+        size = np.array(self.size)
+        np.minimum(start, np.maximum(site, 0).astype(int), out=start)
+        np.maximum(stop, np.minimum(site + 1, data[self.label_key].shape[1:]).astype(int), out=stop)
+        inset = np.minimum(size * _JITTER, (stop - start - 1) / 2)
+        return np.clip(
+            site + self.R.uniform(-jitter, jitter, 3) * size, start + inset, stop - 1 - inset
+        )
+
+    def _axes(self) -> np.ndarray:
+        """The step in the scan's indices along each of the cuboid's axes, as columns."""
+        angle = self.R.uniform(0, 2 * math.pi) * self.rotate
+        cos, sin = math.cos(angle), math.sin(angle)
+        turn = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+        signs = self.R.choice((-1, 1), 3) if self.flip else np.ones(3)
+        stretch = min(self.zoom, _STRETCH)
+        scales = np.exp(
+            self.R.uniform(-self.zoom, self.zoom) + self.R.uniform(-stretch, stretch, 3)
+        )
+        return turn * signs * scales * (self.spacing / self.spacing[:, None])
