@@ -1,4 +1,4 @@
-"""The default 3D U-Net: about a tenth of the published one's work for each voxel, and often less."""
+"""The default 3D U-Net: about a tenth of the published one's work for each voxel."""
 
 import math
 from collections.abc import Sequence
@@ -7,33 +7,12 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from oncoseg.networks.blocks import as_triple, convolution_block
+from oncoseg.networks.blocks import Residual, as_triple, convolution_block
 from oncoseg.networks.cascade import Cascade
+from oncoseg.networks.windows import HUWindows, LocalContrast
 
 _SOFT_TISSUE = ((-140, 160),)
 _RARE_LOGIT = -3.0
-
-
-class HUWindows(nn.Module):
-    """A channel from -1 to 1 for each window.
-
-    It runs in float32: bfloat16 would hold the scaled soft tissue in steps of 6 HU.
-    """
-
-    gain: torch.Tensor
-    offset: torch.Tensor
-
-    def __init__(self, windows: Sequence[Sequence[float]], hu_range: Sequence[float]) -> None:
-        super().__init__()
-        if any(len(window) != 2 or window[0] >= window[1] for window in windows):
-            raise ValueError(f"windows is {windows}. Each needs a low and a high value")
-        scaled = (torch.tensor(windows) - hu_range[0]) / (hu_range[1] - hu_range[0])
-        low, high = scaled.T.reshape(2, -1, 1, 1, 1)
-        self.register_buffer("gain", 2 / (high - low), persistent=False)
-        self.register_buffer("offset", -(high + low) / (high - low), persistent=False)
-
-    def forward(self, scaled: torch.Tensor) -> torch.Tensor:
-        return (scaled * self.gain + self.offset).clamp(-1, 1)
 
 
 def level_strides(spacing: Sequence[float], levels: int) -> list[tuple[int, int, int]]:
@@ -47,7 +26,7 @@ def level_strides(spacing: Sequence[float], levels: int) -> list[tuple[int, int,
 
 
 class LeanUNet(nn.Module):
-    """One convolution each way at the top level, strided convolutions, and added skips.
+    """A single convolution at the top level, strided and residual ones below, and added skips.
 
     Args:
         out_channels: the number of labels. The output is their logits.
@@ -55,6 +34,7 @@ class LeanUNet(nn.Module):
         spacing: of the input's voxels.
         windows: in HU. Each becomes an input channel.
         hu_range: what 0 and 1 in the input stand for.
+        contrast_mm: if above 0, each window's contrast over this width is a channel too.
     """
 
     in_channels = 1
@@ -67,6 +47,7 @@ class LeanUNet(nn.Module):
         spacing: Sequence[float] = (1, 1, 1),
         windows: Sequence[Sequence[float]] = _SOFT_TISSUE,
         hu_range: Sequence[float] = (-1000, 5000),
+        contrast_mm: float = 0,
     ) -> None:
         super().__init__()
         strides = level_strides(spacing, len(channels))
@@ -77,27 +58,26 @@ class LeanUNet(nn.Module):
         # An axis that a level does not halve is already coarse, and gets no convolution there.
         kernels = [[2 * step - 1 for step in stride] for stride in strides]
         self.windows = HUWindows(windows, hu_range)
-        self.stem = convolution_block(len(windows), channels[0])
+        self.contrast = LocalContrast(contrast_mm, spacing) if contrast_mm else nn.Identity()
+        self.stem = convolution_block(len(windows) * (2 if contrast_mm else 1), channels[0])
         self.down = nn.ModuleList(
-            nn.Sequential(
-                convolution_block(high, low, kernel=kernel, stride=stride),
-                convolution_block(low, low),
-            )
+            nn.Sequential(convolution_block(high, low, kernel=kernel, stride=stride), Residual(low))
             for ((high, low), stride), kernel in zip(steps, kernels, strict=True)
         )
         self.up = nn.ModuleList(
             nn.ConvTranspose3d(low, high, stride, stride) for (high, low), stride in steps[::-1]
         )
-        self.merge = nn.ModuleList(
+        merges = [
             convolution_block(high, high, kernel=kernel)
-            for high, kernel in zip(channels[-2::-1], kernels[::-1], strict=True)
-        )
+            for high, kernel in zip(channels[1:], kernels[1:], strict=False)
+        ]
+        self.merge = nn.ModuleList([*merges[::-1], nn.ReLU(inplace=True)])
         self.head = nn.Conv3d(channels[0], out_channels, 1)
         assert self.head.bias is not None
         nn.init.constant_(self.head.bias, _RARE_LOGIT)
 
     def forward(self, scaled: torch.Tensor) -> torch.Tensor:
-        levels = [self.stem(self.windows(scaled))]
+        levels = [self.stem(self.contrast(self.windows(scaled)))]
         for down in self.down:
             levels.append(down(levels[-1]))
         features = levels.pop()
@@ -113,6 +93,7 @@ def lean_unet(
     spacing: Sequence[float],
     windows: Sequence[Sequence[float]],
     hu_range: Sequence[float],
+    contrast_mm: float = 0,
     coarse_pooling: Sequence[int] = (1, 1, 1),
 ) -> LeanUNet | Cascade:
     """One `LeanUNet`, or a cascade of two if `coarse_pooling` is above 1 on any axis."""
@@ -124,6 +105,7 @@ def lean_unet(
             spacing=[size * factor for size, factor in zip(spacing, pooling, strict=True)],
             windows=windows,
             hu_range=hu_range,
+            contrast_mm=contrast_mm,
         )
 
     fine = stage(channels, (1, 1, 1))

@@ -8,10 +8,14 @@ from torch.nn import functional
 
 
 class TverskyCrossEntropyLoss(nn.Module):
-    """Binary cross-entropy plus focal Tversky, `(1 - index) ** exponent`, over the whole batch.
+    """Binary cross-entropy plus focal Tversky, `(1 - index) ** exponent`.
 
-    The weights are named for what they weigh, since libraries disagree on alpha and beta. Pooling
-    the batch keeps a gradient on cuboids with no lesion.
+    The weights are named for what they weigh, since libraries disagree on alpha and beta.
+
+    The index is over the whole batch. An index for each sample would pay the network in full for
+    every empty one, and where lesions are faint it then learns to mark nothing. To make a small
+    lesion count as much as a large one, give `balance_from`: each sample's voxels are then weighted
+    by one over its lesion's volume plus that many voxels.
 
     A list of outputs is scored one by one. Coarser ones are held to the largest label value in
     each of their voxels, so that no small lesion is averaged away.
@@ -25,6 +29,7 @@ class TverskyCrossEntropyLoss(nn.Module):
         exponent: float = 0.75,
         tversky_weight: float = 1.0,
         cross_entropy_weight: float = 1.0,
+        balance_from: float | None = None,
     ) -> None:
         super().__init__()
         if exponent <= 0:
@@ -34,6 +39,7 @@ class TverskyCrossEntropyLoss(nn.Module):
         self.exponent = exponent
         self.tversky_weight = tversky_weight
         self.cross_entropy_weight = cross_entropy_weight
+        self.balance_from = balance_from
 
     def forward(
         self, logits: torch.Tensor | Sequence[torch.Tensor], label: torch.Tensor
@@ -49,12 +55,23 @@ class TverskyCrossEntropyLoss(nn.Module):
                 else functional.adaptive_max_pool2d
             )
             label = pool(label, logits.shape[2:])
-        axes = (0, *range(2, label.ndim))
         probabilities = logits.sigmoid()
-        hits = (probabilities * label).sum(axes)
-        errors = self.false_negative_weight * (label.sum(axes) - hits)
-        errors = errors + self.false_positive_weight * (probabilities.sum(axes) - hits)
+        sums = torch.stack(
+            [v.flatten(2).sum(2) for v in (probabilities * label, label, probabilities)]
+        )
+        hits, true, marked = (sums * self._sample_weights(sums[1])).sum(dim=1)
+        errors = self.false_negative_weight * (true - hits)
+        errors = errors + self.false_positive_weight * (marked - hits)
         # The floor keeps the gradient of a fractional power finite at a perfect score.
         tversky = (errors / (hits + errors + 1)).clamp(min=1e-6) ** self.exponent
         cross_entropy = functional.binary_cross_entropy_with_logits(logits, label)
         return self.tversky_weight * tversky.mean() + self.cross_entropy_weight * cross_entropy
+
+    def _sample_weights(self, volumes: torch.Tensor) -> torch.Tensor | float:
+        """1 for a sample with the mean lesion volume, and for one with none."""
+        if self.balance_from is None:
+            return 1.0
+        mean = volumes.sum(0) / (volumes > 0).sum(0).clamp(min=1)
+        return torch.where(
+            volumes > 0, (mean + self.balance_from) / (volumes + self.balance_from), 1
+        )

@@ -16,8 +16,8 @@ from oncoseg.transforms.resampling import resample
 _CELL_MM = 4.0
 _LUNG_HU = -900  # Lung is denser than this, so it stays even where the field of view cuts it open.
 _NODULE_HU = -750
+_TISSUE_HU = -400
 _COUCH_CELLS = 15
-_IN_PLANE = np.ones((3, 3, 1), bool)
 
 
 def outline_body(scan: MetaTensor) -> np.ndarray:
@@ -27,14 +27,19 @@ def outline_body(scan: MetaTensor) -> np.ndarray:
     x, y, _ = np.maximum(_CELL_MM / 2 // spacing, 1).astype(int)
     hu = resample(plain(scan)[:, ::x, ::y].clamp(min=AIR_HU), shape.tolist())[0].numpy()
 
-    eroded = ndimage.minimum_filter(hu > _LUNG_HU, _IN_PLANE.shape)
-    body = ndimage.maximum_filter(eroded, _IN_PLANE.shape)
+    body = _thicker_than(hu > _TISSUE_HU, 3) | _thicker_than(hu > _LUNG_HU, 7)
     # Of what is too thin to be the body, the long parts are the couch. The rest may be lesions.
     thin, _ = ndimage.label((hu > _NODULE_HU) & ~body, np.ones((3, 3, 3)))
     for number, box in enumerate(ndimage.find_objects(thin), start=1):
         if max(side.stop - side.start for side in box[:2]) < _COUCH_CELLS:
             body[box] |= thin[box] == number
     return _fill_slices(body) if body.any() else ~body
+
+
+def _thicker_than(mask: np.ndarray, cells: int) -> np.ndarray:
+    return ndimage.maximum_filter(
+        ndimage.minimum_filter(mask, (cells, cells, 1)), (cells, cells, 1)
+    )
 
 
 def _fill_slices(body: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ class InputError(ValueError):
 
 
 def find_input_error(error: BaseException | None) -> InputError | None:
-    """Return the `InputError` behind `error`. MONAI wraps what transforms and constructors raise."""
+    """Return the `InputError` behind `error`. MONAI wraps what components raise."""
     while error is not None and not isinstance(error, InputError):
         error = error.__cause__
     return error

@@ -48,9 +48,7 @@ def longest_axial_diameter(inside: np.ndarray, axes_mm: np.ndarray) -> float:
     slices, rows = np.nonzero(inside.any(axis=0).T)
     first = inside.argmax(axis=0)[rows, slices]
     last = len(inside) - 1 - inside[::-1].argmax(axis=0)[rows, slices]
-    steps = (
-        np.linalg.qr(axes_mm, mode="r").T @ _DIRECTIONS
-    )  # How far a voxel goes in each direction.
+    steps = np.linalg.qr(axes_mm).R.T @ _DIRECTIONS  # How far a voxel goes in each direction.
     ends = np.stack([np.c_[first, rows] @ steps, np.c_[last, rows] @ steps])
     starts = np.flatnonzero(np.diff(slices, prepend=-1))
     widths = np.maximum.reduceat(ends.max(0), starts) - np.minimum.reduceat(ends.min(0), starts)

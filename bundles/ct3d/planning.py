@@ -15,20 +15,21 @@ from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.hardware import half_precision
 from oncoseg.pipeline.task import Choice
 
-_VOXELS_ACROSS_SMALL_LESION = 12
-_COARSEST_MM = 4.0
+_VOXELS_ACROSS_SMALL_LESION = 10
+_COARSEST_MM = 5.0
 _AERATED_HU = -250
+_CONTRAST_MM = 20
 _SOLID_REACH_HU, _AERATED_REACH_HU = 130, 400
 _SCAN_SIDE_MM = (400, 300, 300)  # A trunk: what a model must get through quickly.
 _SINGLE_STAGE_VOXELS = 4e6
 # By the work that the budget buys, in minutes of two cores with bfloat16.
 _SIZES = (
     (0, (16, 32, 64, 96), 32**3),
-    (6, (16, 32, 64, 96), 40**3),
+    (40, (16, 32, 64, 96), 40**3),
     (150, (24, 48, 96, 160), 64**3),
     (1000, (32, 64, 128, 256, 320), 96**3),
 )
-_WORK_WITHOUT_A_BUDGET = 60
+_WORK_WITHOUT_A_BUDGET = 15
 
 
 def plan(
@@ -52,21 +53,32 @@ def plan(
 
     spacing = settle("spacing", _spacing(cases, diameters))
     settle("windows", _windows([lesion["hu"] for lesion in lesions]))
+    settle("contrast_mm", _contrast(diameters))
     channels = settle("channels", Choice(list(channels), f"The size that {power} can train well."))
     pooling = settle("coarse_pooling", _pooling(spacing, diameters))
     multiples = _multiples(spacing, len(channels), pooling)
     size = settle("cuboid_size", _cuboid(cases, spacing, diameters, voxels, multiples))
-    batch = int(np.clip(4 * voxels // math.prod(size), 2, 8))
+    batch = int(np.clip(4 * voxels // math.prod(size), 2, 12))
     settle("batch_size", Choice(batch, f"As many cuboids as make a quick step with {power}."))
-    steps = int(np.clip(round(work * 1.5) * 10, 50, 250)) if minutes else 100
+    steps = int(np.clip(round(work * 3) * 10, 50, 500)) if minutes else 100
     settle(
         "steps_per_epoch", Choice(steps, "Enough steps that validation takes little of the time.")
     )
-    largest = [
-        max(side, 160 // multiple * multiple)
-        for side, multiple in zip(size, multiples.tolist(), strict=True)
-    ]
-    settle("window_size", Choice(largest, "Large windows have few seams, and fit in about 1 GB."))
+    fixed = settle("fixed_windows", _fixed_windows(spacing, pooling, device))
+    if fixed:
+        settle("window_size", Choice(size, "What the network has learnt on."))
+        settle(
+            "window_overlap", Choice([side // 2 for side in size], "Each voxel gets eight views.")
+        )
+    else:
+        largest = np.maximum(size, 160 // multiples * multiples).tolist()
+        settle("window_size", Choice(largest, "Few seams, in about 1 GB."))
+        settle("window_overlap", Choice(multiples.tolist(), "The least that blends the seams."))
+    small_voxels = math.pi / 6 * np.percentile(diameters, 10) ** 3 / math.prod(spacing)
+    settle(
+        "small_lesion_voxels",
+        Choice(math.ceil(small_voxels), "Above this size, every lesion weighs alike in the loss."),
+    )
     smallest = min(lesion["volume_ml"] for lesion in lesions)
     settle(
         "volume_floors_ml",
@@ -130,6 +142,12 @@ def _windows(densities: Sequence[float]) -> Choice:
     return Choice(windows, reason)
 
 
+def _contrast(diameters: np.ndarray) -> Choice:
+    if np.percentile(diameters, 10) > _CONTRAST_MM:
+        return Choice(0, "The lesions are too large to stand out by local contrast.")
+    return Choice(_CONTRAST_MM, "Small lesions are learnt sooner with a channel of local contrast.")
+
+
 def _pooling(spacing: Sequence[float], diameters: np.ndarray) -> Choice:
     voxels = np.prod(np.divide(_SCAN_SIDE_MM, spacing))
     size = f"A trunk is {voxels / 1e6:.1f} million voxels at this spacing"
@@ -146,6 +164,15 @@ def _pooling(spacing: Sequence[float], diameters: np.ndarray) -> Choice:
         f"{size}, so a coarse stage finds candidates first. Lesions of {small:.0f} mm still span "
         "three of its voxels.",
     )
+
+
+def _fixed_windows(
+    spacing: Sequence[float], pooling: Sequence[int], device: torch.device
+) -> Choice:
+    voxels = 8 * np.prod(np.divide(_SCAN_SIDE_MM, spacing)) / (20 if device.type == "cuda" else 1)
+    if max(pooling) == 1 and voxels <= _SINGLE_STAGE_VOXELS:
+        return Choice(True, "Small overlapping windows are the most accurate, and affordable here.")
+    return Choice(False, "Small overlapping windows would take eight times as long.")
 
 
 def _multiples(spacing: Sequence[float], levels: int, pooling: Sequence[int]) -> np.ndarray:
@@ -166,8 +193,10 @@ def _cuboid(
     large = np.percentile(diameters, 90)
     affordable = np.cbrt(most_voxels * np.prod(spacing))
     extent = np.median([np.multiply(case.shape, case.spacing) for case in cases], axis=0)
-    sides = np.minimum(min(max(2.5 * large, 32 * min(spacing)), affordable), extent)
-    size = np.maximum(np.round(sides / spacing / multiples), 2).astype(int) * multiples
+    sides = np.minimum(
+        min(max(1.6 * large, np.cbrt(most_voxels) * min(spacing)), affordable), extent
+    )
+    size = np.maximum(np.ceil(sides / spacing / multiples - 0.25), 2).astype(int) * multiples
     return Choice(
         size.tolist(),
         f"About {np.median(size * spacing):.0f} mm a side: as much as the budget allows around the "

@@ -23,7 +23,7 @@ class CtTask:
     output_suffixes: ClassVar = {"nrrd": ".nrrd", "nifti": ".nii.gz"}
     measurement_columns = measurements.COLUMNS
     size_column = "volume_ml"
-    model_entries = ("hu_range", "spacing", "windows", "channels", "coarse_pooling")
+    model_entries = ("hu_range", "spacing", "windows", "contrast_mm", "channels", "coarse_pooling")
     options: ClassVar = {
         "hu_range": Option(several(number(float), 2), "LOW,HIGH", "Values are clipped to this."),
         "max_slice_index": Option(number(int, 1), "N", "Train on slices 1 to N only."),

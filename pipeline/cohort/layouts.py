@@ -47,7 +47,7 @@ def _from_files(root: Path, suffixes: Sequence[str]) -> tuple[list[NamedFile], l
                 masks[file.bare_stem].append(file)
         for scan in scans:
             own = masks.get(scan.bare_stem, [])
-            if not own and len(scans) == 1:  # A patient's folder.
+            if not own and len(scans) == 1 and scan.own_folders:  # A patient's folder.
                 own = [file for file in files if file.is_label]
             if len(own) > 1:
                 raise InputError(

@@ -36,7 +36,7 @@ def compare_surfaces(
         distances = KDTree(others, balanced_tree=False, compact_nodes=False).query(points)[0]
         order = np.argsort(distances)
         shares = np.cumsum(areas[order]) / areas.sum()
-        hd95 = max(hd95, distances[order[min(np.searchsorted(shares, 0.95), len(order) - 1)]])
+        hd95 = max(hd95, distances[order[np.searchsorted(shares, 0.95)]])
         close += areas[distances <= tolerance + 1e-9].sum()
         total += areas.sum()
     return SurfaceScores(float(hd95), float(close / total))

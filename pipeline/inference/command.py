@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from oncoseg.pipeline import components, hardware
 from oncoseg.pipeline.cohort.cases import Case, listing
@@ -58,7 +59,7 @@ class _Batch:
             )
         predicted = self.segmenter.predict(self.segmenter.read(case.image))
         scan, mask = predicted["scan"], self.segmenter.mask(predicted)
-        results = {target: mask}
+        results: dict[Path, Any] = {target: mask}
         if self.save_probabilities:
             for values, result in zip(
                 self.labels.values(), self.segmenter.probabilities(predicted), strict=True

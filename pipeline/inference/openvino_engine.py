@@ -48,7 +48,7 @@ def compile_stage(
     }
     file = cache_folder() / f"{_fingerprint(stage, int8_ranges)}.blob"
     try:
-        compiled = core.import_model(file.read_bytes(), "CPU", settings)
+        compiled = core.import_model(_fetch(file), "CPU", settings)
     except (OSError, RuntimeError):
         quantise(stage, int8_ranges)
         compiled = core.compile_model(_convert(openvino, stage), "CPU", settings)
@@ -88,9 +88,18 @@ def _fingerprint(stage: nn.Module, int8_ranges: Mapping[str, list[float]]) -> st
     return content.hexdigest()[:32]
 
 
+def _fetch(file: Path) -> bytes:
+    """OpenVINO would run a model with damaged weights."""
+    with file.open("rb") as stored:
+        checksum, blob = stored.read(hashlib.sha256().digest_size), stored.read()
+    if hashlib.sha256(blob).digest() != checksum:
+        raise OSError(f"{file} is damaged")
+    return blob
+
+
 def _store(file: Path, blob: bytes) -> None:
     with atomic(file) as partial:
-        partial.write_bytes(blob)
+        partial.write_bytes(hashlib.sha256(blob).digest() + blob)
     by_age = sorted(file.parent.glob("*.blob"), key=lambda path: path.stat().st_mtime)
     for old in by_age[:-_CACHED_MODELS]:
         old.unlink()

@@ -21,16 +21,19 @@ from oncoseg.transforms.geometry import (
 from oncoseg.transforms.objects import find_objects
 
 _DEFAULT_MULTIPLE = 16
-_VOXELS_IN_A_BATCH = 2**18
+_VOXELS_IN_A_BATCH = 2**17
 _MOST_CANDIDATES = 400
 
 
-def fit_windows(length: int, largest: int, overlap: int, multiple: int) -> tuple[int, int, int]:
+def fit_windows(
+    length: int, largest: int, overlap: int, multiple: int, shrink: bool = True
+) -> tuple[int, int, int]:
     """The size, step and number of the fewest equal windows that cover `length`."""
-    largest = max(largest // multiple, 1) * multiple
-    overlap = min(overlap, largest // 2)
-    count = max(math.ceil((length - overlap) / (largest - overlap)), 1)
-    size = math.ceil((length + (count - 1) * overlap) / count / multiple) * multiple
+    size = max(largest // multiple, 1) * multiple
+    overlap = min(math.ceil(overlap / multiple), size // multiple // 2) * multiple
+    count = max(math.ceil((length - overlap) / (size - overlap)), 1)
+    if shrink:
+        size = math.ceil((length + (count - 1) * overlap) / count / multiple) * multiple
     return size, size - overlap if count > 1 else size, count
 
 
@@ -39,8 +42,10 @@ class TiledInferer(Inferer):
 
     Args:
         roi_size: the largest window. Smaller ones are used where as few of them cover the image.
-        overlap: the voxels that neighbouring windows share, on each axis.
+        overlap: the voxels that neighbouring windows share, on each axis. They are rounded up to
+            what the network's strides divide, and are at most half a window.
         margin: the voxels of context around the image, and around what is not skipped.
+        fixed: keep windows at `roi_size`, and lay them over the whole image, not the region.
         flips: average over mirror images, at twice the work.
     """
 
@@ -50,6 +55,7 @@ class TiledInferer(Inferer):
         roi_size: Sequence[int],
         overlap: Sequence[int],
         margin: int = 4,
+        fixed: bool = False,
         flips: bool = False,
     ) -> None:
         if len(roi_size) != len(overlap) or min(roi_size) < 1 or min(*overlap, margin) < 0:
@@ -57,6 +63,7 @@ class TiledInferer(Inferer):
         self.roi_size = roi_size
         self.overlap = overlap
         self.margin = margin
+        self.fixed = fixed
         self.flips = flips
 
     def __call__(
@@ -64,7 +71,7 @@ class TiledInferer(Inferer):
     ) -> torch.Tensor:
         """Run `network` on (batch, channel, *shape).
 
-        A `region`, a boolean array of any resolution over the image's extent, says what not to skip.
+        `region` says what not to skip: a boolean array of any resolution, with the image's extent.
         """
         region = kwargs.get("region")
         region = np.ones((1,) * (inputs.ndim - 2), bool) if region is None else region
@@ -76,7 +83,7 @@ class TiledInferer(Inferer):
             return self._paste(image.shape[1:], *self._slide(image, network, region))
         pooled = network.pool(image[None])[0]
         coarse = self._paste(pooled.shape[1:], *self._slide(pooled, network.coarse, region))
-        candidates = network.candidates(coarse[None])[0].numpy().any(axis=0)
+        candidates = network.candidates(coarse[None])[0, 0].numpy()
         return self._outline(image, network, candidates)
 
     def _outline(
@@ -112,7 +119,7 @@ class TiledInferer(Inferer):
     ) -> tuple[torch.Tensor, list[int]]:
         shape = image.shape[1:]
         region = region if region.any() else ~region
-        occupied = bounding_box(region)
+        occupied = bounding_box(np.ones_like(region) if self.fixed else region)
         assert occupied is not None
 
         def is_needed(box: Box) -> bool:
@@ -125,17 +132,16 @@ class TiledInferer(Inferer):
     ) -> tuple[torch.Tensor, list[int]]:
         """Logits for windows that cover `box`, and the position of their first voxel."""
         multiples = getattr(network, "size_multiple", (_DEFAULT_MULTIPLE,) * len(box))
-        lengths = [side.stop - side.start for side in box]
-        fits = [
-            fit_windows(length + 2 * self.margin, *limits)
-            for length, *limits in zip(lengths, self.roi_size, self.overlap, multiples, strict=True)
+        # Strided layers see a shifted image differently, so windows start where the image's do.
+        corner = [
+            (side.start - self.margin) // multiple * multiple
+            for side, multiple in zip(box, multiples, strict=True)
         ]
+        lengths = [side.stop + self.margin - at for side, at in zip(box, corner, strict=True)]
+        axes = zip(lengths, self.roi_size, self.overlap, multiples, strict=True)
+        fits = [fit_windows(*axis, shrink=not self.fixed) for axis in axes]
         sizes = [size for size, _, _ in fits]
         spans = [size + step * (count - 1) for size, step, count in fits]
-        corner = [
-            side.start - (span - length) // 2
-            for side, span, length in zip(box, spans, lengths, strict=True)
-        ]
         inputs = read_window(image, corner, spans)[None]
         if sizes == spans:
             return self._predict(network, inputs)[0], corner

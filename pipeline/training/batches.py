@@ -20,7 +20,7 @@ _HARD_NEGATIVES_KEPT = 256
 class Batches:
     """Cuts the recipe's `cuboids` from prepared cases, and applies its `augmentation`.
 
-    Cuboids that can list their `corners` are gone through once an epoch. Others are drawn at random.
+    Cuboids that list their `corners` are gone through once an epoch. Others are drawn at random.
     """
 
     def __init__(
@@ -60,11 +60,13 @@ class Batches:
             samples = [components.apply(self.augmentation, sample) for sample in samples]
         return {key: torch.stack([sample[key] for sample in samples]) for key in ("image", "label")}
 
-    def note_mistakes(self, logits: torch.Tensor, label: torch.Tensor) -> None:
-        """Remember the last batch's lesion-free cuboids in which the network saw a lesion."""
+    def note_mistakes(self, logits: torch.Tensor | list[torch.Tensor], label: torch.Tensor) -> None:
+        """Remember the last batch's lesion-free cuboids in which any stage saw a lesion."""
         if not self.hard_negative_share or self.listed:
             return
-        fooled = (logits.flatten(1).amax(1) > 0) & (label.flatten(1).amax(1) == 0)
+        stages = logits if isinstance(logits, list) else [logits]
+        peaks = torch.stack([stage.detach().flatten(1).amax(1) for stage in stages]).amax(0)
+        fooled = (peaks > 0) & (label.flatten(1).amax(1) == 0)
         for (number, centre), is_fooled in zip(self._last_places, fooled.tolist(), strict=True):
             if is_fooled and centre:
                 self.hard_negatives.append((number, centre))

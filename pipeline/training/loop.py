@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -132,8 +132,7 @@ class Loop:
         self.progress.step += 1
         self.progress.epoch_losses.append(loss)
         self.learner.update_average(self.progress.step)
-        logits = output["pred"][0] if isinstance(output["pred"], Sequence) else output["pred"]
-        self.batches.note_mistakes(logits.detach(), output["label"])
+        self.batches.note_mistakes(output["pred"], output["label"])
 
     def _end_epoch(self, is_last: bool) -> None:
         progress, dice = self.progress, None

@@ -132,7 +132,7 @@ class Tuner:
 
 
 def _around_truth(whole: Mapping[str, Any], size: Sequence[int]) -> torch.Tensor:
-    image, truth = plain(whole["image"]), plain(whole["truth"]).numpy().any(axis=0)
+    image, truth = plain(whole["image"]), plain(whole["truth"]).numpy().max(axis=0)
     box = bounding_box(truth) or tuple(slice(0, length) for length in truth.shape)
     box = scale_box(box, truth.shape, image.shape[1:])
     corner = [

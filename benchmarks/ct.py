@@ -1,0 +1,225 @@
+"""oncoseg beside its peers on CT, on the same data and machine.
+
+    python -m benchmarks.ct --data DATA --yardstick FILE --nnunet PYTHON --work FOLDER [PART...]
+
+Every part runs by default. Each adds its figures to FOLDER/results.json, and reuses the runs that
+earlier parts left there.
+"""
+
+import argparse
+import shutil
+import statistics
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks import derived_data
+from benchmarks.commands import Finished, bundle, run, score, segment_and_score
+from oncoseg.bundles.ct3d.phantoms import write_phantoms
+from oncoseg.pipeline import hardware
+from oncoseg.pipeline.evaluation.metrics import dice
+from oncoseg.pipeline.storage import read_json, write_json
+from oncoseg.transforms.scan_files import read_volume, write_volume
+
+Figures = dict[str, Any]
+PARTS = ("sarcoma", "small_lesions", "published", "nnunet", "speed", "training", "agreement")
+_NNUNET_PEER = Path(__file__).with_name("nnunet_peer.py")
+
+
+@dataclass
+class Benchmark:
+    data: Path
+    work: Path
+    yardstick: Path | None
+    nnunet_python: Path | None
+    minutes: float
+    seeds: int
+
+    def sarcoma(self) -> Figures:
+        figures = {}
+        for seed in range(self.seeds):
+            name = f"sarcoma-{seed}"
+            figures[name] = self._train(name, self.data / "sarcoma", seed=seed)
+            moved = segment_and_score(
+                self.work / name, self._off_centre(), self.work / f"{name}-off"
+            )
+            figures[name]["off_centre_dice"] = moved["dice"]["mean"]
+        means = {
+            key: statistics.mean(own[key] for own in figures.values())
+            for key in ("dice", "off_centre_dice")
+        }
+        return figures | means
+
+    def small_lesions(self) -> Figures:
+        dataset = self.work / "data" / "small"
+        derived_data.write_small_lesions(self.data / "sarcoma/train", dataset / "train", copies=3)
+        derived_data.write_small_lesions(self.data / "sarcoma/test", dataset / "test", copies=2)
+        figures = self._train("small", dataset)
+        chest = segment_and_score(
+            self.work / "small", self._small_chest(), self.work / "small-chest"
+        )
+        return figures | {"chest": chest["lesions"]}
+
+    def published(self) -> Figures:
+        """A short run on generated scans, to have weights of the published network to time."""
+        write_phantoms(self.work / "data" / "phantoms", 15)
+        options = {"preset": "model2", "max_minutes": self.minutes / 3, "optimizer::lr": 0.001}
+        return self._train("published", self.work / "data" / "phantoms", **options)
+
+    def nnunet(self) -> Figures:
+        if not self.nnunet_python:
+            return {}
+        test, folder = self.data / "sarcoma/test", self.work / "nnunet"
+        trained = self._peer("train", self.data / "sarcoma/train", folder, self.minutes)
+        self._peer("predict", folder, self.work / "nnunet-test", *derived_data.scans_in(test))
+        found = score(self.work / "nnunet-test", test)
+        return {"steps": _last_number(trained), "dice": found["dice"]["mean"]}
+
+    def speed(self) -> Figures:
+        """Seconds for the chest scan, as gzip NRRD."""
+        if not self.yardstick:
+            raise SystemExit("The speed part needs --yardstick.")
+        scan = self._chest()
+        seconds = {
+            mode: _last_number(run(sys.executable, self.yardstick, scan, "--mode", mode))
+            for mode in ("stock", "expert")
+        }
+        if self.nnunet_python and (self.work / "nnunet").exists():
+            predicted = self._peer(
+                "predict", self.work / "nnunet", self.work / "nnunet-chest", scan
+            )
+            seconds["nnunet"] = _last_number(predicted)
+        figures: Figures = {"seconds": seconds}
+        small_chest = derived_data.scans_in(self._small_chest())[0]
+        for name, source, more in (
+            ("sarcoma-0", scan, 12),
+            ("small", small_chest, 12),
+            ("published", scan, 4),
+        ):
+            if (self.work / name).exists():
+                figures[name] = self._time_scans(name, source, more)
+                figures[name]["times_expert"] = seconds["expert"] / figures[name]["seconds_a_scan"]
+        return figures
+
+    def training(self) -> Figures:
+        finished = {
+            mode: run(sys.executable, "-m", "benchmarks.training_speed", mode)
+            for mode in ("plain", "oncoseg")
+        }
+        speeds = {mode: _last_number(result) for mode, result in finished.items()}
+        return {"cuboids_a_second": speeds, "ratio": speeds["oncoseg"] / speeds["plain"]}
+
+    def agreement(self) -> Figures:
+        """Dice between the default path's masks and the plain path's."""
+        inputs = {"sarcoma-0": self.data / "sarcoma/test", "small": self.work / "data/small/test"}
+        figures = {}
+        for name, source in inputs.items():
+            folders = {engine: self.work / f"{name}-{engine}" for engine in ("auto", "plain")}
+            for engine, folder in folders.items():
+                bundle(
+                    "inference",
+                    run_dir=self.work / name,
+                    input=source,
+                    output_dir=folder,
+                    engine=engine,
+                )
+            masks = (sorted(folder.glob("*_seg.nrrd")) for folder in folders.values())
+            pairs = zip(*masks, strict=True)
+            scores = [dice(*(read_volume(path)[0] > 0 for path in pair)) for pair in pairs]
+            figures[name] = {"mean": float(np.mean(scores)), "lowest": min(scores)}
+        return figures
+
+    def _train(self, name: str, dataset: Path, **options: object) -> Figures:
+        record = self.work / f"{name}.json"
+        if not record.exists():
+            shutil.rmtree(self.work / name, ignore_errors=True)
+            options = {"max_minutes": self.minutes, **options}
+            finished = bundle("train", dataset_dir=dataset, run_dir=self.work / name, **options)
+            write_json(record, {"minutes": finished.seconds / 60, "peak_gb": finished.peak_gb})
+        summary = read_json(self.work / name / "summary.json")
+        return read_json(record) | {"dice": summary["dice"]["mean"], "lesions": summary["lesions"]}
+
+    def _time_scans(self, name: str, scan: Path, more: int) -> Figures:
+        """What `more` scans add to the whole command, which leaves out its start-up."""
+
+        def command(count: int) -> Finished:
+            folder = self.work / "batch"
+            shutil.rmtree(folder, ignore_errors=True)
+            (folder / "in").mkdir(parents=True)
+            for number in range(count):
+                shutil.copy(scan, folder / "in" / f"{number}.nrrd")
+            return bundle(
+                "inference",
+                run_dir=self.work / name,
+                input=folder / "in",
+                output_dir=folder / "out",
+            )
+
+        one, many = min(command(1), command(1)), command(1 + more)
+        return {
+            "seconds_a_scan": (many.seconds - one.seconds) / more,
+            "whole_command_for_one": one.seconds,
+            "peak_gb": many.peak_gb,
+            "int8": read_json(self.work / name / "recipe.json")["int8_ranges"] is not None,
+        }
+
+    def _chest(self) -> Path:
+        path = self.work / "data" / "chest_image.nrrd"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_volume(path, *read_volume(derived_data.scans_in(self.data / "chest")[0]))
+        return path
+
+    def _small_chest(self) -> Path:
+        folder = self.work / "data" / "small-chest"
+        if not folder.exists():
+            derived_data.write_small_lesions(self.data / "chest", folder)
+        return folder
+
+    def _off_centre(self) -> Path:
+        folder = self.work / "data" / "off-centre"
+        derived_data.write_off_centre(self.data / "sarcoma/test", folder)
+        return folder
+
+    def _peer(self, *arguments: object) -> Finished:
+        return run(self.nnunet_python, _NNUNET_PEER, *arguments)
+
+
+def _last_number(finished: Finished) -> float:
+    lines = finished.output.splitlines()
+    return next(float(line) for line in reversed(lines) if line.replace(".", "", 1).isdigit())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--data", type=Path, required=True, help="holds sarcoma/ and chest/")
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--yardstick", type=Path, help="the plain MONAI program")
+    parser.add_argument("--nnunet", type=Path, help="the python of an environment with nnunetv2")
+    parser.add_argument("--minutes", type=float, default=15 if hardware.has_bfloat16() else 45)
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    benchmark = Benchmark(
+        options.data,
+        options.work,
+        options.yardstick,
+        options.nnunet,
+        options.minutes,
+        options.seeds,
+    )
+    file = options.work / "results.json"
+    for part in options.parts or PARTS:
+        figures = getattr(benchmark, part)()
+        print(part, figures, flush=True)
+        machine = {"machine": hardware.describe_device(torch.device("cpu"))}
+        write_json(file, (read_json(file) if file.exists() else {}) | machine | {part: figures})
+
+
+if __name__ == "__main__":
+    main()

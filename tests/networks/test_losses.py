@@ -1,0 +1,35 @@
+import math
+
+import pytest
+import torch
+
+from oncoseg.networks import TverskyCrossEntropyLoss
+
+
+def volume(*values):
+    return torch.tensor(values, dtype=torch.float32).reshape(1, 1, -1, 1, 1)
+
+
+def test_a_worked_example():
+    # Everything is at one half: 500 hits, 500 misses and 1,500 false alarms.
+    loss = TverskyCrossEntropyLoss()(volume(*[0] * 4000), volume(*[1] * 1000, *[0] * 3000))
+    index = 500 / (500 + 0.7 * 500 + 0.3 * 1500)
+    assert loss.item() == pytest.approx((1 - index) ** 0.75 + math.log(2), abs=1e-3)
+
+
+def test_a_miss_costs_more_than_a_false_alarm():
+    loss = TverskyCrossEntropyLoss(cross_entropy_weight=0)
+    assert loss(volume(9, -9), volume(1, 1)) > loss(volume(9, 9), volume(1, 0))
+
+
+@pytest.mark.parametrize("logit", [0.0, -200.0])
+def test_an_empty_truth_gives_a_usable_gradient(logit):
+    logits = volume(*[logit] * 8).requires_grad_()
+    TverskyCrossEntropyLoss()(logits, torch.zeros_like(logits)).backward()
+    assert logits.grad.isfinite().all()
+    assert (logits.grad.min() > 0.01) == (logit == 0)
+
+
+def test_a_coarse_output_must_still_mark_a_one_voxel_lesion():
+    loss, label = TverskyCrossEntropyLoss(), volume(1, 0, 0, 0, 0, 0, 0, 0)
+    assert loss([volume(9, -9)], label) < 0.01 < loss([volume(-9, -9)], label)

@@ -1,0 +1,81 @@
+import json
+import shutil
+
+import pytest
+from scans import CT3D, TINY, command, shell
+
+from oncoseg.pipeline.labels import parse_labels
+from oncoseg.pipeline.request import Request
+from oncoseg.transforms.errors import InputError
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_minuts": 1}, "Did you mean --max_minutes"),
+        ({"dataset_dir": "nowhere"}, "--dataset_dir nowhere is not a folder"),
+        ({"max_epochs": "ten"}, "--max_epochs ten is not valid"),
+        ({"max_minutes": "nan"}, "--max_minutes nan is not valid"),
+        ({"hu_range": "5"}, "needs 2 values"),
+        ({"labels": "a=1,b=1"}, "repeated"),
+        ({"splits::x": "1"}, "names nothing"),
+    ],
+)
+def test_a_wrong_option_is_named(options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        command("train", **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_mistake_is_one_line_with_no_traceback(small_set, tmp_path):
+    path = small_set / "P03_image.nrrd"
+    path.write_bytes(path.read_bytes()[:999])
+    done = shell("train", cwd=tmp_path, dataset_dir=small_set)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith(f"error: {path} cannot be read")
+    assert "Traceback" not in done.stdout + done.stderr
+
+
+def test_values_that_monai_would_mangle_arrive_whole(small_set, tmp_path):
+    shutil.move(small_set, tmp_path / "@scans#1, é")
+    done = shell(
+        "train", "--dry_run", cwd=tmp_path, dataset_dir="@scans#1, é", run_dir="2024_01", **TINY
+    )
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "2024_01/cohort.csv").exists()
+
+
+def test_help_lists_the_options_and_runs_nothing(tmp_path):
+    done = shell("train", "--help", cwd=tmp_path)
+    assert "--background_ratio" in done.stdout
+    assert not list(tmp_path.iterdir())
+
+
+def test_inference_never_falls_back_to_the_demo(trained, phantoms, tmp_path, monkeypatch):
+    shutil.copytree(trained, tmp_path / "runs/ct3d-demo")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="is not a run folder"):
+        command("inference", input=phantoms)
+
+
+def test_the_order_is_config_preset_plan_user():
+    request = Request(
+        [CT3D / "train.json"], {"preset": "model2", "optimizer::lr": 0.5, "batch_size": 9}
+    )
+    recipe = request.recipe({"batch_size": 7, "cuboid_size": [16, 16, 16]})
+    assert (recipe["batch_size"], recipe["optimizer"]["lr"]) == (9, 0.5)
+    assert (recipe["cuboids"]["size"], recipe["selection"]["max_slice_index"]) == ([16, 16, 16], 96)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("2", {"2": [2]}),
+        ("[1, 2]", {"1": [1], "2": [2]}),
+        ("tumour=1, nodes=2+3", {"tumour": [1], "nodes": [2, 3]}),
+        (json.dumps({"a": 1, "b": [2, 3]}), {"a": [1], "b": [2, 3]}),
+    ],
+)
+def test_ways_to_give_labels(text, labels):
+    assert parse_labels(text) == labels

@@ -1,0 +1,69 @@
+"""The budget, on a clock that only the work moves."""
+
+import time
+
+import pytest
+import torch
+from scans import CT3D
+from torch import nn
+
+from oncoseg.pipeline.request import Request
+from oncoseg.pipeline.training.budget import Budget
+from oncoseg.pipeline.training.learner import Learner
+from oncoseg.pipeline.training.loop import Loop, Progress
+from oncoseg.pipeline.training.schedules import ReduceOnPlateau
+
+
+class Work:
+    steps_per_epoch = 20
+
+    def __init__(self, validation_seconds):
+        self.now = 0.0
+        self.validation_seconds = validation_seconds
+        self.hard_negatives = []
+
+    def __getitem__(self, step):
+        self.now += 2
+        return dict.fromkeys(("image", "label"), torch.ones(1, 1, 2, 2, 2))
+
+    def note_mistakes(self, logits, label):
+        pass
+
+    def validate(self):
+        self.now += self.validation_seconds
+        return 0.5
+
+
+@pytest.mark.parametrize("validation_seconds", [1, 15])
+def test_the_schedule_ends_with_the_budget(tmp_path, monkeypatch, validation_seconds):
+    work = Work(validation_seconds)
+    recipe = Request([CT3D / "train.json"]).recipe({"small_lesion_voxels": 1})
+    learner = Learner(nn.Conv3d(1, 1, 1), recipe, torch.device("cpu"))
+    monkeypatch.setattr(time, "time", lambda: work.now)
+    progress, budget = Progress(), Budget(10, None, True, started=0)
+    Loop(
+        tmp_path,
+        learner,
+        work,
+        budget,
+        progress,
+        0,
+        work.validate,
+        lambda: validation_seconds,
+        lambda: 30,
+    ).run()
+    assert work.now == pytest.approx(570, abs=validation_seconds + 2)
+    assert 0 < progress.validation_seconds <= 0.15 * 600
+    rates = [row["learning_rate"] for row in progress.history]
+    assert rates == sorted(rates, reverse=True)
+    assert rates[-1] < 0.001 * rates[0]
+    assert progress.history[-1]["val_dice"] == 0.5
+
+
+def test_the_plateau_rule_is_kerass():
+    optimizer = torch.optim.SGD([nn.Parameter(torch.zeros(1))], lr=1)
+    schedule, rates = ReduceOnPlateau(optimizer, factor=0.5, patience=2), []
+    for dice in (0.1, 0.2, 0.2, 0.1, 0.3):
+        schedule.after_validation(dice)
+        rates.append(optimizer.param_groups[0]["lr"])
+    assert rates == [1, 1, 1, 0.5, 0.5]

@@ -1,0 +1,57 @@
+import math
+import shutil
+
+import pytest
+import torch
+from scans import CT3D
+
+from oncoseg.pipeline.cohort.prepared import PreparedCases
+from oncoseg.pipeline.cohort.selection import select_cohort
+from oncoseg.pipeline.inference import openvino_engine
+from oncoseg.pipeline.request import Request
+from oncoseg.pipeline.run_folder import load_network, load_run
+from oncoseg.pipeline.training.batches import Batches
+from oncoseg.pipeline.training.tuning import Tuner
+
+
+@pytest.fixture(scope="module")
+def cohort(phantoms):
+    return select_cohort(Request([CT3D / "train.json"]), phantoms, None, (), lambda seconds: None)
+
+
+@pytest.fixture
+def tuner(trained, cohort, tmp_path):
+    run = load_run(trained)
+    prepared = PreparedCases(
+        shutil.copytree(trained / "cache", tmp_path / "cache"), run.recipe, run.labels
+    )
+    network = load_network(trained, run.recipe["network_def"])
+    return Tuner(run, network, torch.device("cpu"), prepared, cohort.split("val"), math.inf)
+
+
+def test_a_bad_default_gives_way_and_an_idle_filter_is_not_taken(tuner):
+    recipe = tuner.run.recipe
+    recipe["postprocessing"]["threshold"], recipe["int8"] = 1e-4, False
+    recipe["tuning"] = {"postprocessing": {"threshold": [1e-4, 0.5], "min_confidence": [0.1, 0.0]}}
+    tuner.tune()
+    assert tuner.run.tuned["postprocessing"] == {"threshold": 0.5, "min_confidence": 0.0}
+
+
+@pytest.mark.skipif(not openvino_engine.is_available(), reason="x86 only")
+def test_int8_is_refused_where_it_costs_dice(tuner, monkeypatch):
+    tuner.run.recipe["tuning"] = None
+    too_wide = {name: [low * 300, high * 300] for name, (low, high) in tuner._ranges().items()}
+    monkeypatch.setattr(tuner, "_ranges", lambda: too_wide)
+    assert tuner.tune()[0]["value"] is False
+    assert tuner.run.int8_ranges is None
+
+
+def test_a_background_cuboid_that_fooled_the_network_is_drawn_again(tuner, cohort):
+    recipe = tuner.run.recipe | {"hard_negatives": 1.0, "batch_size": 8}
+    batches = Batches(cohort.split("train"), tuner.prepared, recipe, seed=0)
+    label = batches[0]["label"]
+    batches.note_mistakes(torch.ones_like(label), label)
+    assert 0 < len(batches.hard_negatives) == (label.flatten(1).amax(1) == 0).sum() < 8
+    number, centre = batches.hard_negatives[0]
+    batches[1]
+    assert batches._last_places[0] == (number, pytest.approx(centre, abs=10))
