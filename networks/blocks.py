@@ -22,7 +22,7 @@ def convolution_block(
 
 
 class Residual(nn.Module):
-    """Two convolutions that add to their input. They start at zero, so depth slows no early step."""
+    """Two convolutions that add to their input. They start at zero, to speed early steps."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -43,7 +43,18 @@ class LocalContrast(nn.Module):
 
     def forward(self, windowed: torch.Tensor) -> torch.Tensor:
         mean = functional.pad(windowed, [r for r in self.reach[::-1] for _ in "lr"], "replicate")
-        for axis, reach in enumerate(self.reach):
-            kernel = [2 * reach + 1 if other == axis else 1 for other in range(3)]
-            mean = functional.avg_pool3d(mean, kernel, stride=1)
+        for axis, reach in enumerate(self.reach, start=2):
+            mean = _smooth(mean, axis, reach)
         return torch.cat([windowed, ((windowed - mean) * _CONTRAST_GAIN).clamp(-1, 1)], dim=1)
+
+
+def _smooth(values: torch.Tensor, axis: int, reach: int) -> torch.Tensor:
+    """Average three taps at growing distances, which is several times quicker than `avg_pool3d`."""
+    step = 1
+    while reach:
+        gap = min(step, reach)
+        taps = (slice(None, -2 * gap), slice(gap, -gap), slice(2 * gap, None))
+        left, middle, right = (values[(slice(None),) * axis + (tap,)] for tap in taps)
+        values = (left + middle + right) / 3
+        reach, step = reach - gap, step * 3
+    return values

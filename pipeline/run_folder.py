@@ -1,4 +1,4 @@
-"""A run on disk. `docs/run-folder.md` describes the format, which later releases must still open."""
+"""A run on disk. `docs/run-folder.md` describes the format, which later releases must open."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -9,15 +9,18 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, Randomizable
+from scipy.spatial.transform import Rotation
 from torch.nn import functional
 
 from oncoseg.transforms.errors import InputError
 from oncoseg.transforms.geometry import like, read_window, reverse_axes
+from oncoseg.transforms.resampling import resample
 from oncoseg.transforms.sites import FindSitesd
 
 _JITTER = 0.3  # Of the cuboid's size: how far from its centre the chosen site may lie.
 _STRETCH = 0.1
 _MOST_CUT = 0.35
+_BEND_KNOTS = 4
 
 
 class RandCuboidd(Randomizable, MapTransform):
@@ -33,6 +36,10 @@ class RandCuboidd(Randomizable, MapTransform):
         rotate: turn freely in the axial plane.
         flip: mirror each axis half of the time.
         zoom: the largest change of scale, as a logarithm.
+        tilt: the largest turn out of the axial plane, in radians.
+        bend: the largest elastic shift, as a share of the cuboid's size.
+        warp_share: the chance of all these. Other cuboids are only mirrored, and turned by right
+            angles, so that the network also meets noise that no interpolation has smoothed.
         off_centre: the chance that sides of the scan are cut off first. Scans are often cropped
             around their lesion, and the network must not learn to mark their middle.
     """
@@ -48,6 +55,9 @@ class RandCuboidd(Randomizable, MapTransform):
         rotate: bool = False,
         flip: bool = False,
         zoom: float = 0.0,
+        tilt: float = 0.0,
+        bend: float = 0.0,
+        warp_share: float = 1.0,
         off_centre: float = 0.0,
     ) -> None:
         MapTransform.__init__(self, keys)
@@ -60,23 +70,31 @@ class RandCuboidd(Randomizable, MapTransform):
         self.rotate = rotate
         self.flip = flip
         self.zoom = zoom
+        self.tilt = tilt
+        self.bend = bend
+        self.warp_share = warp_share
         self.off_centre = off_centre
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         shape = np.array(data[self.label_key].shape[1:])
         start, stop = self._field_of_view(shape)
         centre = self._centre(data, start, stop)
-        axes = self._axes()
+        is_warped = self.R.random() < self.warp_share
+        axes = self._axes(is_warped)
         half = (np.array(self.size) - 1) / 2
-        if np.array_equal(np.abs(axes), np.eye(3)):
-            centre = np.round(centre - half) + half  # On the scan's own grid, nothing is blurred.
         reach = np.abs(axes) @ half
+        if np.array_equal(axes, axes.round()):
+            centre = np.round(centre - reach) + reach  # On the scan's own grid, nothing is blurred.
+        bend = self.bend * is_warped * np.array(self.size)
+        reach = reach + bend
         low = np.clip(np.floor(centre - reach), start, stop - 1).astype(int)
         extent = np.clip(np.ceil(centre + reach) + 1, low + 1, stop).astype(int) - low
 
         # grid_sample takes positions from -1 to 1, and the array's last axis first.
         to_window = np.c_[axes, centre - low + 0.5] * 2 / extent[:, None] - np.eye(4)[3]
         grid = self._offsets @ torch.from_numpy(to_window.T.astype(np.float32))
+        if bend.any():
+            grid += self._bends(bend * 2 / extent)
         index_map = np.vstack([np.c_[axes, centre - axes @ half], np.eye(4)[3]])
         windows = [read_window(data[key], low.tolist(), extent.tolist()) for key in self.keys]
         source = torch.cat([reverse_axes(window) for window in windows])
@@ -117,14 +135,19 @@ class RandCuboidd(Randomizable, MapTransform):
             site + self.R.uniform(-jitter, jitter, 3) * size, start + inset, stop - 1 - inset
         )
 
-    def _axes(self) -> np.ndarray:
+    def _axes(self, is_warped: bool) -> np.ndarray:
         """The step in the scan's indices along each of the cuboid's axes, as columns."""
-        angle = self.R.uniform(0, 2 * math.pi) * self.rotate
-        cos, sin = math.cos(angle), math.sin(angle)
-        turn = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
         signs = self.R.choice((-1, 1), 3) if self.flip else np.ones(3)
-        stretch = min(self.zoom, _STRETCH)
-        scales = np.exp(
-            self.R.uniform(-self.zoom, self.zoom) + self.R.uniform(-stretch, stretch, 3)
-        )
+        if not is_warped:
+            swaps = self.rotate and self.spacing[0] == self.spacing[1] and self.R.random() < 0.5
+            return np.eye(3)[[1, 0, 2] if swaps else [0, 1, 2]] * signs
+        angles = [self.R.uniform(0, 2 * math.pi) * self.rotate, *self.R.uniform(-1, 1, 2)]
+        turn = Rotation.from_euler("zxy", angles * np.array([1, self.tilt, self.tilt])).as_matrix()
+        stretch = self.R.uniform(-1, 1, 3) * min(self.zoom, _STRETCH)
+        scales = np.exp(self.R.uniform(-self.zoom, self.zoom) + stretch)
         return turn * signs * scales * (self.spacing / self.spacing[:, None])
+
+    def _bends(self, most: np.ndarray) -> torch.Tensor:
+        """A smooth field of shifts, of up to `most` on each axis."""
+        knots = self.R.uniform(-1, 1, (3, *(_BEND_KNOTS,) * 3)) * most[:, None, None, None]
+        return resample(torch.from_numpy(knots), self.size).permute(1, 2, 3, 0)

@@ -44,7 +44,7 @@ def measure_lesions(image: MetaTensor, mask: MetaTensor, labels: Labels) -> list
 
 
 def longest_axial_diameter(inside: np.ndarray, axes_mm: np.ndarray) -> float:
-    """The widest that any slice's outline is. It passes through the middles of the voxels' edges."""
+    """The widest of the slices' outlines, which pass through the middles of the voxels' edges."""
     slices, rows = np.nonzero(inside.any(axis=0).T)
     first = inside.argmax(axis=0)[rows, slices]
     last = len(inside) - 1 - inside[::-1].argmax(axis=0)[rows, slices]

@@ -19,6 +19,7 @@ _VOXELS_ACROSS_SMALL_LESION = 10
 _COARSEST_MM = 5.0
 _AERATED_HU = -250
 _CONTRAST_MM = 20
+_NOISY_BELOW_MM = 2.5
 _SOLID_REACH_HU, _AERATED_REACH_HU = 130, 400
 _SCAN_SIDE_MM = (400, 300, 300)  # A trunk: what a model must get through quickly.
 _SINGLE_STAGE_VOXELS = 4e6
@@ -58,6 +59,7 @@ def plan(
     pooling = settle("coarse_pooling", _pooling(spacing, diameters))
     multiples = _multiples(spacing, len(channels), pooling)
     size = settle("cuboid_size", _cuboid(cases, spacing, diameters, voxels, multiples))
+    settle("warp_share", _warp_share(spacing))
     batch = int(np.clip(4 * voxels // math.prod(size), 2, 12))
     settle("batch_size", Choice(batch, f"As many cuboids as make a quick step with {power}."))
     steps = int(np.clip(round(work * 3) * 10, 50, 500)) if minutes else 100
@@ -84,7 +86,7 @@ def plan(
         "volume_floors_ml",
         Choice(
             [0.0, *(float(f"{smallest * share:.2g}") for share in (0.1, 0.4))],
-            f"Size filters to try. All would keep the smallest training lesion, of {smallest:.3g} ml.",
+            f"Size filters to try. All keep the smallest training lesion, of {smallest:.3g} ml.",
         ),
     )
     return choices
@@ -146,6 +148,12 @@ def _contrast(diameters: np.ndarray) -> Choice:
     if np.percentile(diameters, 10) > _CONTRAST_MM:
         return Choice(0, "The lesions are too large to stand out by local contrast.")
     return Choice(_CONTRAST_MM, "Small lesions are learnt sooner with a channel of local contrast.")
+
+
+def _warp_share(spacing: Sequence[float]) -> Choice:
+    if min(spacing) < _NOISY_BELOW_MM:
+        return Choice(0.5, "Fine voxels are noisy, and warping would smooth the noise away.")
+    return Choice(0.85, "Coarse voxels hold little noise, so most cuboids are warped.")
 
 
 def _pooling(spacing: Sequence[float], diameters: np.ndarray) -> Choice:

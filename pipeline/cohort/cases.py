@@ -21,6 +21,7 @@ class Case:
     # The census fills in the rest.
     image_digest: str = ""  # Of the voxels alone, so that a copy is known in any format.
     digest: str = ""  # Of the voxels, grid and mask.
+    is_head_first: bool = False
     shape: tuple[int, ...] = ()
     spacing: tuple[float, ...] = ()
     values: list[int] = field(default_factory=list)

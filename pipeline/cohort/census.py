@@ -14,7 +14,7 @@ from oncoseg.pipeline.progress import track
 from oncoseg.pipeline.storage import digest
 from oncoseg.pipeline.task import Task
 from oncoseg.transforms.geometry import bounding_box, spacing_of, voxels_of
-from oncoseg.transforms.reading import mask_values
+from oncoseg.transforms.reading import is_stored_head_first, mask_values
 
 _CASES_BEFORE_FORECAST = 8
 
@@ -32,6 +32,7 @@ def take_census(
         image = task.read_image(case.image)
         mask = task.read_mask(case.label, image)
         case.shape, case.spacing = tuple(image.shape[1:]), spacing_of(image)
+        case.is_head_first = is_stored_head_first(image)
         case.values = mask_values(mask)
         case.image_digest = _content_digest(image)
         case.digest = digest([case.image_digest, case.spacing, _content_digest(mask)])

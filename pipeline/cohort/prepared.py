@@ -57,11 +57,11 @@ class PreparedCases:
         self._open: OrderedDict[str, tuple[h5py.File, dict[str, Any]]] = OrderedDict()
 
     def path(self, case: Case) -> Path:
-        # Slice numbers follow the stored order, which the case's columns reflect and its digest not.
+        # Slices are selected in the stored order, which the digest ignores.
         key = [
             _LAYOUT_VERSION,
             case.digest,
-            case.columns,
+            case.is_head_first,
             self._steps(case),
             [*self.labels.values()],
         ]

@@ -49,8 +49,8 @@ def evaluate(request: Request) -> None:
     present = true_values | predicted_values
     if not labels and true_values and predicted_values and not true_values & predicted_values:
         raise InputError(
-            f"The masks in {dataset_dir} hold {sorted(true_values)}, but those in {predictions} hold "
-            f"{sorted(predicted_values)}. Say which go together, as in "
+            f"The masks in {dataset_dir} hold {sorted(true_values)}, but those in {predictions} "
+            f"hold {sorted(predicted_values)}. Say which go together, as in "
             f"--labels tumour={min(true_values)}+{min(predicted_values)}."
         )
     for name, values in (labels or {}).items():

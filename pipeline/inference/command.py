@@ -11,7 +11,7 @@ from oncoseg.pipeline.cohort.cases import Case, listing
 from oncoseg.pipeline.cohort.names import PROBABILITIES, NamedFile, case_names, list_files
 from oncoseg.pipeline.inference.segmenter import Segmenter
 from oncoseg.pipeline.labels import Labels
-from oncoseg.pipeline.progress import duration, say, track
+from oncoseg.pipeline.progress import say, track
 from oncoseg.pipeline.reports.figures import MOST_FIGURES, Figure, draw_case
 from oncoseg.pipeline.reports.page import GENERATED_NOTICE, write_report
 from oncoseg.pipeline.request import Request
@@ -121,6 +121,7 @@ def segment(request: Request) -> None:
     started = time.time()
     work = hardware.side_by_side(batch.process, enumerate(cases))
     outcomes = list(track(work, "Segmenting", len(cases)))
+    seconds = time.time() - started
 
     origin = {"trained_on": "generated data"} if run.generated else {}
     rows = [outcome.row | origin for outcome in outcomes]
@@ -142,9 +143,7 @@ def segment(request: Request) -> None:
         figures=[outcome.figure for outcome in outcomes if outcome.figure],
     )
     failures = [row["message"] for row in rows if row["status"] == "failed"]
-    say(
-        f"Segmented {len(rows) - len(failures)} of {len(rows)} in {duration(time.time() - started)}."
-    )
+    say(f"Segmented {len(rows) - len(failures)} of {len(rows)} in {seconds:.1f} s.")
     say(f"Report: {os.path.abspath(output_dir / REPORT)}")
     if failures:
         heading = [f"{len(failures)} inputs failed."] if len(failures) > 1 else []

@@ -40,7 +40,7 @@ def dry_run(fitting: Fitting, folder: Path) -> None:
         "disk_bytes": cache_bytes + fitting.forecast.weights * 4 * _COPIES_OF_WEIGHTS,
     }
     costs = {
-        "Time": f"about {duration(total)}, of which preparing and testing take {duration(overhead)} "
+        "Time": f"about {duration(total)}: preparing and testing take {duration(overhead)}, "
         f"and each epoch {duration(epoch)}",
         "Disk": f"about {estimates['disk_bytes'] / 1e6:.0f} MB",
     }

@@ -52,7 +52,7 @@ class Fitting:
         self.prepared = PreparedCases(cache, recipe, self.run.labels)
 
     def try_out(self) -> tuple[float, int]:
-        """Prepare and validate one case. Return the seconds and bytes that preparing all will take."""
+        """Prepare and validate one case. Return the seconds and bytes that all will take."""
         first, to_prepare = self.validation_cases[:1], self._to_prepare()
         started = time.time()
         self.prepared.prepare(first)
