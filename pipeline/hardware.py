@@ -25,6 +25,12 @@ def has_bfloat16() -> bool:
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
+def int8_weight_bits() -> int:
+    """Without VNNI, sums of two products are held in 16 bits, which 8-bit weights overflow."""
+    capabilities = torch.cpu.get_capabilities()
+    return 8 if capabilities.get("avx512_vnni") or capabilities.get("avx_vnni") else 7
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from returning each layer's output to the kernel, only to fault it in again."""
     if platform.libc_ver()[0] == "glibc":

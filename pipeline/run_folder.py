@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from oncoseg.pipeline import components
+from oncoseg.pipeline.hardware import int8_weight_bits
 from oncoseg.pipeline.labels import Labels
 from oncoseg.pipeline.storage import load_tensors, read_json, write_json
 from oncoseg.transforms.errors import InputError
@@ -33,6 +34,16 @@ class Run:
     seen_in_training: list[str]  # Digests of the images that these weights have learnt from.
     tuned: dict[str, dict[str, Any]] = field(default_factory=dict)  # Chosen on validation data.
     int8_ranges: dict[str, list[float]] | None = None  # Set where int8 passed on validation data.
+    int8_weight_bits: int = 8  # What it passed with.
+    is_finished: bool = False
+
+    def reopen(self) -> None:
+        """Forget what belongs to the weights that training is about to replace."""
+        self.tuned, self.int8_ranges, self.is_finished = {}, None, False
+
+    def usable_int8_ranges(self) -> dict[str, list[float]] | None:
+        """None on a processor that would need coarser weights than were validated."""
+        return self.int8_ranges if int8_weight_bits() >= self.int8_weight_bits else None
 
     def model(self) -> dict[str, Any]:
         """What inference needs of the recipe, with the tuned arguments."""

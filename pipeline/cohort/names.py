@@ -19,6 +19,7 @@ _SPLIT_FOLDERS = {
 }
 _SORTING_FOLDERS = _IMAGE_FOLDERS | _LABEL_FOLDERS | set(_SPLIT_FOLDERS)
 PROBABILITIES = "_probabilities"
+GENERATED_MARKER = "GENERATED.txt"
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,8 @@ def case_names(files: Sequence[NamedFile]) -> list[str]:
 def _walk(folder: Path, above: tuple[str, ...]) -> Iterator[Path]:
     """Every visible file, through links but not round them. An unreadable folder is an error."""
     real = os.path.realpath(folder)
-    if real in above:
+    # A demo's data must not slip into a cohort whose folder happens to hold the demo.
+    if real in above or (above and (folder / GENERATED_MARKER).exists()):
         return
     for path in sorted(folder.iterdir()):
         if not path.name.startswith("."):

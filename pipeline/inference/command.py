@@ -109,8 +109,12 @@ def segment(request: Request) -> None:
         raise InputError(f"{run_dir} is not a run of {task.name}. Use its own bundle's config.")
     device = hardware.pick_device(request.option("device"))
     network = load_network(run_dir, model["network_def"])
-    segmenter = Segmenter(model, network, device, request.option("engine"), run.int8_ranges)
+    segmenter = Segmenter(
+        model, network, device, request.option("engine"), run.usable_int8_ranges()
+    )
     notices = [GENERATED_NOTICE] if run.generated else []
+    if not run.is_finished:
+        notices.append("This run has not finished training. Its best weights so far were used.")
     for notice in notices:
         say(notice)
 

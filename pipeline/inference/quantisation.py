@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from oncoseg.pipeline.hardware import int8_weight_bits
+
 _CONVOLUTIONS = nn.Conv2d | nn.Conv3d | nn.ConvTranspose2d | nn.ConvTranspose3d
 # Layers on the raw image or next to the logits cost little, and lose the most in int8.
 _FEWEST_CHANNELS = 8
@@ -23,11 +25,8 @@ class _Quantised(nn.Module):
         self.scale = max(high - low, 1e-6) / 255
         self.zero_point = round(-low / self.scale)
         self.axis = 1 if convolution.transposed else 0
-        # Without VNNI, sums of two products are held in 16 bits, which 8-bit weights overflow.
-        capabilities = torch.cpu.get_capabilities()
-        self.top = 127 if capabilities.get("avx512_vnni") or capabilities.get("avx_vnni") else 63
         largest = convolution.weight.detach().abs().movedim(self.axis, 0).flatten(1).amax(1)
-        self.weight_scales = largest.clamp(min=1e-8) / self.top
+        self.weight_scales = largest.clamp(min=1e-8) / (2 ** (int8_weight_bits() - 1) - 1)
         self.weight_zeros = torch.zeros(len(largest), dtype=torch.int32)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:

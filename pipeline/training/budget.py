@@ -27,6 +27,12 @@ class Budget:
             minutes = GENERATED_MINUTES if generated else DEFAULT_MINUTES
         return cls(minutes, epochs, is_given, request.started)
 
+    def resume(self, seconds: float, minutes: float | None) -> None:
+        """Go on from a run that has spent `seconds`. Its own `minutes` replace a default."""
+        self.earlier_seconds = seconds
+        if minutes and self.minutes and not self.is_given:
+            self.minutes = minutes
+
     @property
     def spent(self) -> float:
         return self.earlier_seconds + time.time() - self.started

@@ -30,9 +30,9 @@ def train(request: Request) -> None:
     with locked(folder):
         is_dry = request.option("dry_run")
         progress, state = (Progress(), None) if is_dry else load_progress(folder)
-        budget.earlier_seconds = progress.seconds
+        budget.resume(progress.seconds, progress.budget_minutes)
         setup = set_up(request, folder, budget, device)
-        if progress.is_finished and not _has_grown(budget, progress):
+        if setup.run.is_finished and not _has_grown(budget, progress):
             say("This run is finished. A larger --max_minutes or --max_epochs trains it further.")
             say(f"Report: {os.path.abspath(folder / REPORT)}")
             return
@@ -65,16 +65,15 @@ def _fit(fitting: Fitting, progress: Progress, state: dict[str, object] | None) 
         say(f"Resuming after step {progress.step}.")
         loop.restore(state)
 
-    # These belong to the weights that training is about to replace.
-    run.tuned, run.int8_ranges = {}, None
-    progress.is_finished = False
+    run.reopen()
     fitting.cohort.write(folder)
     loop.save()
     run.save(folder)
     loop.run()
     fitting.conclude(progress)
-    progress.is_finished = True
     loop.save()
+    run.is_finished = True
+    run.save(folder)
 
 
 def _has_grown(budget: Budget, progress: Progress) -> bool:
@@ -85,8 +84,8 @@ def _has_grown(budget: Budget, progress: Progress) -> bool:
         return True
     if progress.budget_minutes is None:
         return budget.is_given and budget.left > 0
-    has_time = budget.is_given and budget.minutes > progress.budget_minutes
-    return has_time or (progress.budget_epochs == len(progress.history) and budget.is_given)
+    stopped_by_epochs = progress.budget_epochs == len(progress.history)
+    return budget.minutes > progress.budget_minutes or (stopped_by_epochs and budget.is_given)
 
 
 def _require_usable_folders(folder: Path, dataset_dir: Path | None) -> None:

@@ -97,7 +97,6 @@ class Fitting:
         tuning = Tuner(
             run, network, self.device, self.prepared, self.validation_cases, deadline
         ).tune()
-        run.save(self.folder)
         segmenter = Segmenter(run.model(), network, self.device, int8_ranges=run.int8_ranges)
         board, extra = score_test_split(self.task, run, self.cohort, segmenter)
         results = board.write(self.folder, run.labels, extra)

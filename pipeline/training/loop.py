@@ -38,7 +38,6 @@ class Progress:
     validation_cases: int = 0
     budget_minutes: float | None = None
     budget_epochs: int | None = None
-    is_finished: bool = False
 
 
 def load_progress(folder: Path) -> tuple[Progress, dict[str, Any] | None]:

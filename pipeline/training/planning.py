@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from oncoseg.pipeline.cohort.cases import used
+from oncoseg.pipeline.cohort.names import GENERATED_MARKER
 from oncoseg.pipeline.cohort.selection import Cohort, select_cohort
 from oncoseg.pipeline.progress import say
 from oncoseg.pipeline.request import Request
@@ -38,9 +39,10 @@ def set_up(request: Request, folder: Path, budget: Budget, device: torch.device)
 
     labels = request.option("labels") or (parent.labels if parent else None)
     inherited = stored.origin["inherited_images"] if stored else parent and parent.seen_in_training
+    dataset_dir = _generate(request, folder) if generated else request.option("dataset_dir")
     cohort = select_cohort(
         request,
-        _generate(request, folder) if generated else request.option("dataset_dir"),
+        dataset_dir,
         stored.labels if stored else labels,
         inherited or (),
         # Preparing reads every case again.
@@ -71,7 +73,7 @@ def set_up(request: Request, folder: Path, budget: Budget, device: torch.device)
     run = Run(
         recipe,
         cohort.labels,
-        generated,
+        (dataset_dir / GENERATED_MARKER).exists(),
         request.option("seed"),
         {name: choice._asdict() for name, choice in plan.items()},
         origin | {"data": cohort.digest, "inherited_images": inherited or []},

@@ -13,6 +13,7 @@ from oncoseg.pipeline import components
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.prepared import PreparedCases
 from oncoseg.pipeline.evaluation.metrics import dice
+from oncoseg.pipeline.hardware import int8_weight_bits
 from oncoseg.pipeline.inference.engines import choose_engine
 from oncoseg.pipeline.inference.quantisation import recording_ranges
 from oncoseg.pipeline.inference.segmenter import Segmenter
@@ -59,7 +60,7 @@ class Tuner:
 
     def tune(self) -> list[Row]:
         """Return the choices, with the evidence for each."""
-        self.run.tuned, self.run.int8_ranges = {}, None
+        self.run.reopen()
         choices = self._choose_settings()
         if self.run.recipe["int8"] and choose_engine("auto", self.device) == "openvino":
             choices.append(self._try_int8())
@@ -115,7 +116,7 @@ class Tuner:
                 break
         loss, agreement = np.mean(losses), np.mean(agreements)
         if loss < _INT8_DICE_LOSS and agreement >= _INT8_AGREEMENT:
-            self.run.int8_ranges = ranges
+            self.run.int8_ranges, self.run.int8_weight_bits = ranges, int8_weight_bits()
         return row | {
             "value": self.run.int8_ranges is not None,
             "reason": f"Dice changes by {-loss:+.4f}, and the masks agree to Dice {agreement:.4f}.",

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from scans import CT3D, TINY, command, shell
@@ -50,6 +51,15 @@ def test_help_lists_the_options_and_runs_nothing(tmp_path):
     done = shell("train", "--help", cwd=tmp_path)
     assert "--background_ratio" in done.stdout
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("config", ["train", "inference", "evaluate"])
+def test_every_option_is_in_the_manual(config):
+    request = Request([CT3D / f"{config}.json"])
+    manual = (Path(__file__).parents[2] / "docs/options.md").read_text(encoding="utf-8")
+    options = request.known_options.keys() & request.config.keys()
+    assert options
+    assert not [name for name in options if f"`--{name}`" not in manual]
 
 
 def test_inference_never_falls_back_to_the_demo(trained, phantoms, tmp_path, monkeypatch):

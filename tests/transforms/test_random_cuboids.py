@@ -21,7 +21,13 @@ def pair(mask):
 def test_a_turned_cuboid_knows_where_it_came_from(seed):
     data = pair(ball(SHAPE, (30, 50, 20), 3, SPACING))
     cut = RandCuboidd(
-        size=(48, 48, 32), background_ratio=0, spacing=SPACING, rotate=True, flip=True, zoom=0.2
+        size=(48, 48, 32),
+        background_ratio=0,
+        spacing=SPACING,
+        rotate=True,
+        flip=True,
+        zoom=0.2,
+        tilt=0.3,
     )
     cuboid = cut.set_random_state(seed)(data)
     torch.testing.assert_close(cuboid["image"], cuboid["label"] * 5)
@@ -34,6 +40,21 @@ def test_without_augmentation_voxels_are_copied():
     cuboid = Compose([RandCuboidd(size=(32, 32, 16), background_ratio=0)])(data)["label"]
     torch.testing.assert_close(cuboid, cuboid.round(), atol=1e-4, rtol=0)
     assert cuboid.sum() > 0
+
+
+def test_unwarped_cuboids_keep_the_scans_own_voxels():
+    noise = image(np.random.default_rng(0).integers(1, 99, SHAPE).astype(np.float32), SPACING)
+    cut = RandCuboidd(size=(16, 13, 8), rotate=True, flip=True, zoom=0.3, bend=0.1, warp_share=0)
+    for seed in range(10):
+        cuboid = cut.set_random_state(seed)({"image": noise, "label": noise * 0})["image"]
+        torch.testing.assert_close(cuboid, cuboid.round(), atol=1e-2, rtol=0)
+
+
+def test_bending_moves_the_image_and_its_label_together():
+    data = pair(ball(SHAPE, (30, 50, 20), 8, SPACING))
+    cuboid = RandCuboidd(size=(48, 48, 32), background_ratio=0, bend=0.1).set_random_state(0)(data)
+    torch.testing.assert_close(cuboid["image"], cuboid["label"] * 5)
+    assert (cuboid["label"] - cuboid["label"].round()).abs().max() > 0.3
 
 
 @pytest.mark.parametrize(("ratio", "share"), [(0, 1), (1, 0.5), (4, 0.2)])

@@ -64,6 +64,11 @@ def test_what_cannot_be_paired_is_refused(tmp_path, names, message):
         find(tmp_path, *names)
 
 
+def test_a_demos_data_below_the_folder_is_no_part_of_it(tmp_path):
+    demo = [f"runs/demo/{name}" for name in ("GENERATED.txt", "b_image.nrrd", "b_label.nrrd")]
+    assert [case.name for case in find(tmp_path, "a_image.nrrd", "a_label.nrrd", *demo)] == ["a"]
+
+
 def test_clashing_names_keep_what_was_dropped(tmp_path):
     assert patients(tmp_path, "test/001", "train/001", "train/002") == [
         "test/001",

@@ -46,6 +46,14 @@ def test_int8_is_refused_where_it_costs_dice(tuner, monkeypatch):
     assert tuner.run.int8_ranges is None
 
 
+def test_int8_is_not_used_with_coarser_weights_than_it_passed_with(tuner, monkeypatch):
+    tuner.run.int8_ranges, tuner.run.int8_weight_bits = {"layer": [0, 1]}, 8
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
+    assert tuner.run.usable_int8_ranges() is None
+    tuner.run.int8_weight_bits = 7
+    assert tuner.run.usable_int8_ranges() == {"layer": [0, 1]}
+
+
 def test_a_background_cuboid_that_fooled_the_network_is_drawn_again(tuner, cohort):
     recipe = tuner.run.recipe | {"hard_negatives": 1.0, "batch_size": 8}
     batches = Batches(cohort.split("train"), tuner.prepared, recipe, seed=0)
