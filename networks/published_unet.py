@@ -16,6 +16,24 @@ def _two_convolutions(inputs: int, outputs: int, padded: bool = True) -> nn.Sequ
     )
 
 
+class _Merge(nn.Module):
+    """Two convolutions of a skip and the features from below, concatenated."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = convolution_block(2 * channels, channels)
+        self.second = convolution_block(channels, channels)
+
+    def forward(self, skip: torch.Tensor, below: torch.Tensor) -> torch.Tensor:
+        if not self.training:
+            return self.second(self.first(torch.cat([skip, below], dim=1)))
+        # The same sum without the joined copy and its gradient: a gigabyte at the paper's batch.
+        for_skip, for_below = self.first.get_parameter("0.weight").chunk(2, dim=1)
+        summed = functional.conv3d(skip, for_skip, padding=1)
+        summed += functional.conv3d(below, for_below, padding=1)
+        return self.second(self.first[1:](summed))
+
+
 class PublishedUNet(nn.Module):
     """Two convolutions a level, max pooling, up-convolutions and concatenated skips.
 
@@ -41,7 +59,7 @@ class PublishedUNet(nn.Module):
             nn.Sequential(nn.MaxPool3d(2), _two_convolutions(*pair)) for pair in pairs
         )
         self.up = nn.ModuleList(nn.ConvTranspose3d(low, high, 2, 2) for high, low in pairs[::-1])
-        self.merge = nn.ModuleList(_two_convolutions(2 * high, high) for high, _ in pairs[::-1])
+        self.merge = nn.ModuleList(_Merge(high) for high, _ in pairs[::-1])
         self.head = nn.Conv3d(channels[0], out_channels, 1)
 
     def forward(self, scaled: torch.Tensor) -> torch.Tensor:
@@ -53,5 +71,5 @@ class PublishedUNet(nn.Module):
             levels.append(down(levels[-1]))
         features = levels.pop()
         for up, merge in zip(self.up, self.merge, strict=True):
-            features = merge(torch.cat([levels.pop(), up(features)], dim=1))
+            features = merge(levels.pop(), up(features))
         return self.head(features)

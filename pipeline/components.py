@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from monai.bundle import ConfigComponent
+from monai.utils import instantiate
 
 from oncoseg.transforms.errors import InputError, find_input_error
 
@@ -60,10 +61,10 @@ def build(data: Any, **extra: Any) -> Any:
     name = arguments.pop("component", None)
     if name is None:
         return arguments
+    # Looking a name up in MONAI scans all its modules, so that is left for foreign ones.
+    path = COMPONENTS.get(name) or ConfigComponent({"_target_": name}).resolve_module_name()
     try:
-        return ConfigComponent({"_target_": COMPONENTS.get(name, name)}).instantiate(
-            **arguments, **extra
-        )
+        return instantiate(path, "default", **arguments, **extra)
     except (RuntimeError, ImportError) as error:
         raise find_input_error(error) or InputError(
             f"{name} cannot be built: {error.__cause__ or error}. Check its name and arguments."

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
+import psutil
 import torch
 from torch import nn
 
@@ -17,6 +18,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _MAX_IMAGES_AT_ONCE = 4
+_MOST_KEPT_BYTES = 4.4 * 2**30
+_ON_GLIBC = platform.libc_ver()[0] == "glibc"
 
 
 def has_bfloat16() -> bool:
@@ -33,11 +36,17 @@ def int8_weight_bits() -> int:
 
 def keep_freed_memory() -> None:
     """Stop glibc from returning each layer's output to the kernel, only to fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
+    if _ON_GLIBC:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 2**30)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_ARENA_MAX, 1)  # Threads' own arenas cannot keep blocks of over 64 MB.
+
+
+def release_excess_memory() -> None:
+    """What is kept fragments, and would grow by a gigabyte a step with a large network."""
+    if psutil.Process().memory_info().rss > _MOST_KEPT_BYTES and _ON_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def pick_device(name: str | None) -> torch.device:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
+from ignite.engine import Events
 from monai.engines import SupervisedTrainer
 from monai.inferers import SimpleInferer
 from torch import nn
@@ -36,7 +37,7 @@ class Learner:
 
     def trainer(self, batches: Iterable[dict[str, torch.Tensor]]) -> SupervisedTrainer:
         """An engine that takes a step for each batch. Epochs are the caller's to count."""
-        return SupervisedTrainer(
+        trainer = SupervisedTrainer(
             self.device,
             max_epochs=1,
             train_data_loader=batches,
@@ -48,6 +49,9 @@ class Learner:
             decollate=False,
             optim_set_to_none=True,
         )
+        if self.device.type == "cpu":
+            trainer.add_event_handler(Events.ITERATION_STARTED, hardware.release_excess_memory)
+        return trainer
 
     @torch.no_grad()
     def update_average(self, step: int) -> None:

@@ -16,3 +16,11 @@ def test_centring_on_water_does_not_change_the_function():
     as_published.load_state_dict(centred.state_dict())
     image = torch.rand(2, 1, 8, 8, 8)
     torch.testing.assert_close(centred(image), as_published(image), atol=1e-4, rtol=0)
+
+
+def test_training_merges_skips_as_evaluation_does():
+    merge = PublishedUNet(channels=(4, 8)).merge[0].eval()
+    skip, below = torch.rand(2, 1, 4, 6, 6, 6)
+    expected = merge(skip, below)
+    merge.training = True  # Batch norm stays in evaluation.
+    torch.testing.assert_close(merge(skip, below), expected)
