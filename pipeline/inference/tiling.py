@@ -44,7 +44,7 @@ class TiledInferer(Inferer):
         roi_size: the largest window. Smaller ones are used where as few of them cover the image.
         overlap: the voxels that neighbouring windows share, on each axis. They are rounded up to
             what the network's strides divide, and are at most half a window.
-        margin: the voxels of context around the image, and around what is not skipped.
+        margin: the voxels of context around what is not skipped.
         fixed: keep windows at `roi_size`, and lay them over the whole image, not the region.
         flips: average over mirror images, at twice the work.
     """
@@ -132,16 +132,10 @@ class TiledInferer(Inferer):
     ) -> tuple[torch.Tensor, list[int]]:
         """Logits for windows that cover `box`, and the position of their first voxel."""
         multiples = getattr(network, "size_multiple", (_DEFAULT_MULTIPLE,) * len(box))
-        # Strided layers see a shifted image differently, so windows start where the image's do.
-        corner = [
-            (side.start - self.margin) // multiple * multiple
-            for side, multiple in zip(box, multiples, strict=True)
-        ]
-        lengths = [side.stop + self.margin - at for side, at in zip(box, corner, strict=True)]
-        axes = zip(lengths, self.roi_size, self.overlap, multiples, strict=True)
-        fits = [fit_windows(*axis, shrink=not self.fixed) for axis in axes]
-        sizes = [size for size, _, _ in fits]
-        spans = [size + step * (count - 1) for size, step, count in fits]
+        axes = zip(box, image.shape[1:], self.roi_size, self.overlap, multiples, strict=True)
+        corner, spans, sizes, steps = map(
+            list, zip(*(self._lay(*axis) for axis in axes), strict=True)
+        )
         inputs = read_window(image, corner, spans)[None]
         if sizes == spans:
             return self._predict(network, inputs)[0], corner
@@ -161,13 +155,34 @@ class TiledInferer(Inferer):
             sizes,
             max(_VOXELS_IN_A_BATCH // math.prod(sizes), 1),
             predict,
-            overlap=[max(1 - (step + 0.5) / size, 0) for size, step, _ in fits],
+            overlap=[
+                max(1 - (step + 0.5) / size, 0) for size, step in zip(sizes, steps, strict=True)
+            ],
             mode="gaussian",
             sigma_scale=0.25,
             with_coord=True,
         )
         assert isinstance(blended, torch.Tensor)
         return blended[0], corner
+
+    def _lay(
+        self, side: slice, length: int, largest: int, overlap: int, multiple: int
+    ) -> tuple[int, int, int, int]:
+        """Along one axis: where the windows start, how far they span, their size and their step.
+
+        They stay inside the image where they can. Padding looks like air, so a body that the
+        field of view cuts would seem to end there, and its last muscles would look like a mass.
+        """
+        # Strided layers see a shifted image differently, so windows start where the image's do.
+        start = max(side.start - self.margin, 0) // multiple * multiple
+        stop = min(side.stop + self.margin, length)
+        size, step, count = fit_windows(stop - start, largest, overlap, multiple, not self.fixed)
+        span = size + step * (count - 1)
+        if count > 1:  # The last window moves back to end with the image.
+            span = max(min(span, length - start), size)
+        elif self.fixed:  # A short image lies in the middle, as it did in training.
+            start = (length - size) // 2
+        return start, span, size, step
 
     def _predict(self, network: Any, windows: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = network(windows)

@@ -17,7 +17,7 @@ from oncoseg.pipeline.training.learner import Learner
 _SCORING_SECONDS_A_CASE, _SCORING_SECONDS_A_VOXEL = 0.1, 4e-8
 _REPORT_SECONDS = 1.5
 _COMPILE_SECONDS, _COMPILE_SECONDS_A_WEIGHT = 1.5, 1e-7
-_FILTER_SECONDS_A_CASE, _FILTER_SECONDS_A_VOXEL = 0.004, 2e-9
+_FILTER_SECONDS_A_CASE, _FILTER_SECONDS_A_VOXEL = 0.005, 4e-9
 
 
 def voxel_count(cases: Sequence[Case]) -> int:
@@ -41,7 +41,8 @@ class Forecast:
         filtering = _FILTER_SECONDS_A_CASE * len(cases) + _FILTER_SECONDS_A_VOXEL * voxel_count(
             cases
         )
-        settings = (2 * inferers - 1) * self.validation(cases) + inferers * filters * filtering
+        passes = (2 * inferers - 1) * self.validation(cases)
+        settings = self.compiling() + passes + inferers * filters * filtering
         quantising = 2 * self.compiling() + 1.5 * self.validation(cases)
         return settings * (inferers * filters > 1) + quantising * int8
 

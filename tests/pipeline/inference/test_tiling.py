@@ -73,3 +73,12 @@ def test_two_stages_equal_the_plain_cascade_at_a_fraction_of_the_work(centres):
     torch.testing.assert_close(logits, expected)
     assert torch.equal(logits > 0, image > 0)
     assert cascade.fine.voxels < 0.1 * image.numel()
+
+
+@given(st.tuples(*[st.integers(17, 60)] * 3))
+def test_fixed_windows_never_show_the_network_padding(shape):
+    network, lowest = Pointwise(), []
+    network.register_forward_pre_hook(lambda _, windows: lowest.append(windows[0].min()))
+    inferer = TiledInferer(roi_size=(16, 16, 16), overlap=(8, 8, 8), fixed=True)
+    inferer(torch.ones(1, 1, *shape), network)
+    assert min(lowest) == 1
