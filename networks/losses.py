@@ -15,7 +15,8 @@ class TverskyCrossEntropyLoss(nn.Module):
     The index is over the whole batch. An index for each sample would pay the network in full for
     every empty one, and where lesions are faint it then learns to mark nothing. To make a small
     lesion count as much as a large one, give `balance_from`: each sample's voxels are then weighted
-    by one over its lesion's volume plus that many voxels.
+    by one over its lesion's volume plus that many voxels. A label that the batch lacks is then left
+    to cross-entropy, or a rare one would never be marked.
 
     A list of outputs is scored one by one. Coarser ones are held to the largest label value in
     each of their voxels, so that no small lesion is averaged away.
@@ -64,6 +65,8 @@ class TverskyCrossEntropyLoss(nn.Module):
         errors = errors + self.false_positive_weight * (marked - hits)
         # The floor keeps the gradient of a fractional power finite at a perfect score.
         tversky = (errors / (hits + errors + 1)).clamp(min=1e-6) ** self.exponent
+        if self.balance_from is not None:
+            tversky = tversky * (true > 0)
         cross_entropy = functional.binary_cross_entropy_with_logits(logits, label)
         return self.tversky_weight * tversky.mean() + self.cross_entropy_weight * cross_entropy
 

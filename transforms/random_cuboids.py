@@ -78,13 +78,15 @@ class RandCuboidd(Randomizable, MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         shape = np.array(data[self.label_key].shape[1:])
         start, stop = self._field_of_view(shape)
-        centre = self._centre(data, start, stop)
         is_warped = self.R.random() < self.warp_share
         axes = self._axes(is_warped)
         half = (np.array(self.size) - 1) / 2
         reach = np.abs(axes) @ half
         if np.array_equal(axes, axes.round()):
-            centre = np.round(centre - reach) + reach  # On the scan's own grid, nothing is blurred.
+            # Like a window in inference: inside the scan, and on its own grid.
+            centre = np.round(self._centre(data, start, stop, inset=reach) - reach) + reach
+        else:
+            centre = self._centre(data, start, stop, inset=np.array(self.size) * _JITTER)
         bend = self.bend * is_warped * np.array(self.size)
         reach = reach + bend
         low = np.clip(np.floor(centre - reach), start, stop - 1).astype(int)
@@ -116,9 +118,12 @@ class RandCuboidd(Randomizable, MapTransform):
         return cuts[0], shape - cuts[1]
 
     def _centre(
-        self, data: Mapping[Hashable, Any], start: np.ndarray, stop: np.ndarray
+        self, data: Mapping[Hashable, Any], start: np.ndarray, stop: np.ndarray, inset: np.ndarray
     ) -> np.ndarray:
-        """Choose a site, and widen the field of view, in place, until it holds that site."""
+        """A point near a site, and `inset` from the edges of the field of view.
+
+        The field of view is widened, in place, until it holds the site.
+        """
         if "centre" in data:
             site, jitter = np.array(data["centre"]), _JITTER / 3
         else:
@@ -130,7 +135,7 @@ class RandCuboidd(Randomizable, MapTransform):
         size = np.array(self.size)
         np.minimum(start, np.maximum(site, 0).astype(int), out=start)
         np.maximum(stop, np.minimum(site + 1, data[self.label_key].shape[1:]).astype(int), out=stop)
-        inset = np.minimum(size * _JITTER, (stop - start - 1) / 2)
+        inset = np.minimum(inset, (stop - start - 1) / 2)
         return np.clip(
             site + self.R.uniform(-jitter, jitter, 3) * size, start + inset, stop - 1 - inset
         )

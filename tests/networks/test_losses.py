@@ -33,3 +33,15 @@ def test_an_empty_truth_gives_a_usable_gradient(logit):
 def test_a_coarse_output_must_still_mark_a_one_voxel_lesion():
     loss, label = TverskyCrossEntropyLoss(), volume(1, 0, 0, 0, 0, 0, 0, 0)
     assert loss([volume(9, -9)], label) < 0.01 < loss([volume(-9, -9)], label)
+
+
+def test_balancing_makes_a_small_miss_cost_as_much_as_a_large_one():
+    label = torch.cat([volume(*[1] * 1000), volume(*[1] * 50, *[0] * 950)])
+    loss = TverskyCrossEntropyLoss(cross_entropy_weight=0, balance_from=0)
+    misses = [(label * found.reshape(2, 1, 1, 1, 1) - 0.5) * 40 for found in torch.eye(2)]
+    assert loss(misses[0], label).item() == pytest.approx(loss(misses[1], label).item(), abs=0.01)
+
+
+def test_balancing_pays_nothing_for_silence_on_an_absent_label():
+    loss, empty = TverskyCrossEntropyLoss(cross_entropy_weight=0, balance_from=10), volume(0, 0)
+    assert loss(volume(0, 0), empty) == loss(volume(-20, -20), empty)

@@ -125,11 +125,11 @@ def test_several_labels_are_learnt_and_scored_apart(train, small_set, tmp_path):
     for path in small_set.glob("*_label.nrrd"):
         scan_path = path.with_name(path.name.replace("_label", "_image"))
         scan, mask = load(scan_path), load(path)
-        scan[:5, :5, :4], mask[:5, :5, :4] = -100, 7
+        scan[1:6, 1:6, 1:5], mask[1:6, 1:6, 1:5] = -100, 7
         save(path, mask)
         save(scan_path, scan)
     run = train(
-        labels="$tumour=1,node=7", max_epochs=1, steps_per_epoch=200, **{"optimizer::lr": 0.02}
+        labels="$tumour=1,node=7", max_epochs=1, steps_per_epoch=500, **{"optimizer::lr": 0.02}
     )
     by_label = json.loads((run / "summary.json").read_text())["labels"]
     assert list(by_label) == ["$tumour", "node"]
