@@ -3,9 +3,9 @@
     python nnunet_peer.py train DATASET WORK MINUTES
     python nnunet_peer.py predict WORK OUTPUT SCAN...
 
-It gets its own planning and 3d_fullres trainer, and all the training scans. Its epochs are cut to
-one step and its schedule is fitted to the clock, or it would never reach a checkpoint. `predict`
-uses no mirroring, and prints the seconds for a scan, without imports and network set-up.
+It gets its own planning and 3d_fullres trainer, and all the training scans. Its schedule is
+fitted to the clock, or it would never reach a checkpoint. `predict` uses no mirroring, and
+prints the seconds for a scan, without imports and network set-up.
 """
 
 import json
@@ -47,11 +47,11 @@ def train(dataset: Path, work: Path, minutes: float) -> None:
     torch.set_num_threads(os.cpu_count() or 1)
     trainer = get_trainer_from_args("1", "3d_fullres", "all", device=torch.device("cpu"))
     trainer.on_train_start()
+    trainer.network.train()
     started, steps = time.time(), 0
     while time.time() < deadline:
         share = (time.time() - started) / (deadline - started)
-        trainer.current_epoch = int(share * trainer.num_epochs)
-        trainer.on_train_epoch_start()
+        trainer.lr_scheduler.step(int(share * trainer.num_epochs))
         trainer.train_step(next(trainer.dataloader_train))
         steps += 1
     trainer.on_train_end()

@@ -9,7 +9,7 @@ from oncoseg.pipeline.progress import duration, say
 from oncoseg.pipeline.request import Request
 from oncoseg.pipeline.run_folder import REPORT, STATE, WEIGHTS, is_run, locked
 from oncoseg.pipeline.training.budget import Budget
-from oncoseg.pipeline.training.dry_run import dry_run
+from oncoseg.pipeline.training.dry_run import PLAN, dry_run
 from oncoseg.pipeline.training.fitting import Fitting
 from oncoseg.pipeline.training.loop import Progress, load_progress
 from oncoseg.pipeline.training.planning import set_up
@@ -66,6 +66,7 @@ def _fit(fitting: Fitting, progress: Progress, state: dict[str, object] | None) 
         loop.restore(state)
 
     run.reopen()
+    (folder / PLAN).unlink(missing_ok=True)  # A dry run's, perhaps of other options.
     fitting.cohort.write(folder)
     loop.save()
     run.save(folder)

@@ -14,6 +14,7 @@ from oncoseg.pipeline.storage import write_json
 from oncoseg.pipeline.training.fitting import Fitting
 from oncoseg.transforms.geometry import plain
 
+PLAN = "plan.json"
 _CASES_TRIED = 3
 _COPIES_OF_WEIGHTS = 5  # model.pt, and in state.pt two networks and the optimiser's two moments.
 
@@ -52,7 +53,7 @@ def dry_run(fitting: Fitting, folder: Path) -> None:
         return draw_case(task, case.name, image, truth=plain(channels).any(0, keepdim=True))
 
     cohort.write(folder)
-    write_json(folder / "plan.json", {"plan": fitting.run.plan, "estimates": estimates})
+    write_json(folder / PLAN, {"plan": fitting.run.plan, "estimates": estimates})
     write_report(
         folder / REPORT,
         "dry_run.html",
