@@ -85,8 +85,8 @@ def plan(
     settle(
         "volume_floors_ml",
         Choice(
-            [0.0, *(float(f"{smallest * share:.2g}") for share in (0.1, 0.4))],
-            f"Size filters to try. All keep the smallest training lesion, of {smallest:.3g} ml.",
+            [0.0, float(f"{smallest * 0.4:.2g}")],
+            f"Size filters to try. Both keep the smallest training lesion, of {smallest:.3g} ml.",
         ),
     )
     return choices
