@@ -38,6 +38,7 @@ class Benchmark:
     nnunet_python: Path | None
     minutes: float
     seeds: int
+    modes: list[str]
 
     def sarcoma(self) -> Figures:
         figures = {}
@@ -86,7 +87,7 @@ class Benchmark:
         scan = self._chest()
         seconds = {
             mode: _last_number(run(sys.executable, self.yardstick, scan, "--mode", mode))
-            for mode in ("stock", "expert")
+            for mode in self.modes
         }
         if self.nnunet_python and (self.work / "nnunet").exists():
             predicted = self._peer(
@@ -202,6 +203,7 @@ def main() -> None:
     parser.add_argument("--nnunet", type=Path, help="the python of an environment with nnunetv2")
     parser.add_argument("--minutes", type=float, default=15 if hardware.has_bfloat16() else 45)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--no_stock", action="store_true", help="skip the slow yardstick mode")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
@@ -212,6 +214,7 @@ def main() -> None:
         options.nnunet,
         options.minutes,
         options.seeds,
+        ["expert"] if options.no_stock else ["stock", "expert"],
     )
     file = options.work / "results.json"
     for part in options.parts or PARTS:

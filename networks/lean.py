@@ -95,6 +95,7 @@ def lean_unet(
     hu_range: Sequence[float],
     contrast_mm: float = 0,
     coarse_pooling: Sequence[int] = (1, 1, 1),
+    candidate_threshold: float = 0.1,
 ) -> LeanUNet | Cascade:
     """One `LeanUNet`, or a cascade of two if `coarse_pooling` is above 1 on any axis."""
 
@@ -112,4 +113,10 @@ def lean_unet(
     if max(coarse_pooling) == 1:
         return fine
     coarse = stage(channels[:-1], coarse_pooling)
-    return Cascade(coarse, fine, pooling=coarse_pooling, out_channels=out_channels)
+    return Cascade(
+        coarse,
+        fine,
+        pooling=coarse_pooling,
+        out_channels=out_channels,
+        candidate_threshold=candidate_threshold,
+    )

@@ -58,6 +58,9 @@ class LogitsToMaskd(MapTransform):
             above = channel > np.float32(special.logit(self.threshold))
             if best is not None:
                 above &= channel == best
+            if mask.shape == above.shape and not (self.min_confidence or min_voxels):
+                np.putmask(mask.T, above.T, value)
+                continue
             for found in find_objects(above):
                 if self._is_likely(channel[found.box][found.inside], min_voxels):
                     self._draw(mask, value, channel, found)

@@ -24,15 +24,21 @@ def number_objects(mask: np.ndarray) -> tuple[np.ndarray, int]:
     return numbers.T, count
 
 
-def find_objects(mask: np.ndarray) -> Iterator[MaskObject]:
+def find_objects(mask: np.ndarray, largest: int | None = None) -> Iterator[MaskObject]:
+    """Every object, or only the `largest` few, from the largest down."""
     outer = bounding_box(mask)
     if outer is None:
         return
-    numbers, _ = number_objects(mask[outer])
-    for number, reversed_box in enumerate(ndimage.find_objects(numbers.T), start=1):
-        inner = reversed_box[::-1]
+    numbers, count = number_objects(mask[outer])
+    reversed_boxes = ndimage.find_objects(numbers.T)
+    indices = np.arange(count)
+    if largest is not None:
+        sizes = np.bincount(numbers.T[numbers.T > 0])[1:]
+        indices = np.argsort(-sizes, kind="stable")[:largest]
+    for index in indices.tolist():
+        inner = reversed_boxes[index][::-1]
         box = tuple(
             slice(base.start + side.start, base.start + side.stop)
             for base, side in zip(outer, inner, strict=True)
         )
-        yield MaskObject(box, numbers[inner] == number)
+        yield MaskObject(box, numbers[inner] == index + 1)

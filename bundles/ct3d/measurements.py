@@ -1,13 +1,18 @@
-"""Each lesion's size, place and density."""
+"""Each lesion's size, place and density.
+
+All lesions are measured at once, from their runs of voxels along x, because an early or ill-suited
+model can mark tens of thousands of specks.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from monai.data import MetaTensor
-from scipy import ndimage
 
 from oncoseg.pipeline.labels import Labels, select
 from oncoseg.pipeline.storage import Row
-from oncoseg.transforms.geometry import affine_of, bounding_box, voxel_ml, voxels_of
-from oncoseg.transforms.objects import find_objects
+from oncoseg.transforms.geometry import affine_of, bounding_box, shift_map, voxel_ml, voxels_of
+from oncoseg.transforms.objects import number_objects
 from oncoseg.transforms.scan_files import LPS_TO_RAS
 
 _CENTRE = ("centre_x_mm", "centre_y_mm", "centre_z_mm")
@@ -16,45 +21,57 @@ _ANGLES = np.radians(np.arange(0, 180, 2))  # The diameter is then within 0.02 %
 _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 
 
+class _Runs(NamedTuple):
+    """Sorted by lesion, then by slice."""
+
+    lesion: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+    y: np.ndarray
+    z: np.ndarray
+
+
 def measure_lesions(image: MetaTensor, mask: MetaTensor, labels: Labels) -> list[Row]:
     """Largest first. The centre is in LPS, as DICOM and ITK give positions."""
+    rows: list[Row] = []
     box = bounding_box(voxels_of(mask))
     if box is None:
-        return []
-    to_lps = LPS_TO_RAS @ affine_of(image)
-    corner = np.array([side.start for side in box])
-    rows = []
+        return rows
+    to_lps = LPS_TO_RAS @ affine_of(image) @ shift_map([side.start for side in box])
     for name, values in labels.items():
-        for found in find_objects(select(voxels_of(mask)[box], values)):
-            centre = to_lps @ [*(corner + found.corner + _centre(found.inside)), 1]
-            hu = voxels_of(image)[box][found.box].T[found.inside.T]
-            rows.append(
-                {
-                    "label": name,
-                    "volume_ml": hu.size * voxel_ml(image),
-                    "longest_axial_diameter_mm": longest_axial_diameter(
-                        found.inside, to_lps[:3, :2]
-                    ),
-                    **dict(zip(_CENTRE, centre[:3].tolist(), strict=True)),
-                    "mean_hu": float(hu.mean(dtype=np.float64)),
-                }
-            )
+        inside = select(voxels_of(mask)[box], values)
+        numbers, count = number_objects(inside)
+        if not count:
+            continue
+        runs = _find_runs(inside, numbers)
+        lengths = runs.last - runs.first + 1
+        sizes = np.bincount(runs.lesion, lengths)
+        middles = ((runs.first + runs.last) / 2, runs.y, runs.z, 1)
+        centres = to_lps @ [np.bincount(runs.lesion, at * lengths) / sizes for at in middles]
+        hu = np.bincount(numbers.T[inside.T], voxels_of(image)[box].T[inside.T])[1:] / sizes
+        diameters = _longest_axial_diameters(runs, to_lps[:3, :2])
+        table = np.column_stack([sizes * voxel_ml(image), diameters, *centres[:3], hu])
+        rows += [dict(zip(COLUMNS[1:], (name, *row), strict=True)) for row in table.tolist()]
     rows.sort(key=lambda row: -row["volume_ml"])
     return [{"lesion": number, **row} for number, row in enumerate(rows, start=1)]
 
 
-def longest_axial_diameter(inside: np.ndarray, axes_mm: np.ndarray) -> float:
+def _find_runs(inside: np.ndarray, numbers: np.ndarray) -> _Runs:
+    edges = np.diff(inside.T, prepend=False, append=False)
+    z, y, x = np.unravel_index(np.flatnonzero(edges), edges.shape)
+    runs = (numbers[x[::2], y[::2], z[::2]] - 1, x[::2], x[1::2] - 1, y[::2], z[::2])
+    order = np.argsort(runs[0], kind="stable")
+    return _Runs(*(column[order] for column in runs))
+
+
+def _longest_axial_diameters(runs: _Runs, axes_mm: np.ndarray) -> np.ndarray:
     """The widest of the slices' outlines, which pass through the middles of the voxels' edges."""
-    slices, rows = np.nonzero(inside.any(axis=0).T)
-    first = inside.argmax(axis=0)[rows, slices]
-    last = len(inside) - 1 - inside[::-1].argmax(axis=0)[rows, slices]
-    steps = np.linalg.qr(axes_mm).R.T @ _DIRECTIONS  # How far a voxel goes in each direction.
-    ends = np.stack([np.c_[first, rows] @ steps, np.c_[last, rows] @ steps])
-    starts = np.flatnonzero(np.diff(slices, prepend=-1))
-    widths = np.maximum.reduceat(ends.max(0), starts) - np.minimum.reduceat(ends.min(0), starts)
-    return float((widths + np.abs(steps).max(axis=0)).max())
-
-
-def _centre(inside: np.ndarray) -> list[float]:
-    profiles = (inside.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1)))
-    return [ndimage.center_of_mass(profile)[0] for profile in profiles]
+    slices = np.flatnonzero(np.diff(runs.lesion, prepend=-1) | np.diff(runs.z, prepend=-1))
+    widest = np.zeros(len(slices))
+    for per_x, per_y in (np.linalg.qr(axes_mm).R.T @ _DIRECTIONS).T:
+        low, high = (runs.first, runs.last) if per_x >= 0 else (runs.last, runs.first)
+        across = runs.y * per_y
+        width = np.maximum.reduceat(high * per_x + across, slices)
+        width -= np.minimum.reduceat(low * per_x + across, slices)
+        widest = np.maximum(widest, width + max(abs(per_x), abs(per_y)))
+    return np.maximum.reduceat(widest, np.flatnonzero(np.diff(runs.lesion[slices], prepend=-1)))

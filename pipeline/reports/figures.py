@@ -13,6 +13,7 @@ from oncoseg.transforms.geometry import spacing_of, voxels_of
 from oncoseg.transforms.objects import MaskObject, find_objects
 
 MOST_FIGURES = 40
+_MOST_SURFACES = 12
 
 
 @dataclass
@@ -36,10 +37,7 @@ def draw_case(
         for mask, colour in ((truth, TRUTH_COLOUR), (prediction, PREDICTION_COLOUR))
         if mask is not None
     ]
-    objects = [
-        sorted(find_objects(mask), key=lambda found: -np.count_nonzero(found.inside))
-        for mask, _ in masks
-    ]
+    objects = [list(find_objects(mask, _MOST_SURFACES)) for mask, _ in masks]
     focus = next((own[0] for own in objects if own), None)
     centre = _widest_planes(focus) if focus else [length // 2 for length in voxels.shape]
     grey_range = task.display_range(voxels[focus.box][focus.inside] if focus else np.zeros(1))

@@ -10,7 +10,6 @@ from oncoseg.transforms.objects import MaskObject
 from oncoseg.transforms.resampling import resample
 
 _CELLS_ACROSS_LARGEST = 18
-_MOST_OBJECTS = 12
 Mesh = dict[str, list[float]]
 
 
@@ -20,7 +19,7 @@ def mesh_objects(objects: Sequence[MaskObject], spacing: Sequence[float]) -> Mes
     faces: list[float] = []
     if objects:
         cell = np.multiply(objects[0].inside.shape, spacing).max() / _CELLS_ACROSS_LARGEST
-    for found in objects[:_MOST_OBJECTS]:
+    for found in objects:
         shape = np.array(found.inside.shape)
         cells = np.clip(np.round(shape * spacing / cell), 3, _CELLS_ACROSS_LARGEST).astype(int)
         filled = resample(torch.from_numpy(found.inside)[None], cells.tolist())[0].numpy()

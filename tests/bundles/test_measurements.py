@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from scans import ball, save
+from scans import ball, image, save
 
-from oncoseg.bundles.ct3d.measurements import longest_axial_diameter, measure_lesions
+from oncoseg.bundles.ct3d.measurements import measure_lesions
 from oncoseg.transforms.reading import read_mask, read_scan
 
 
@@ -37,4 +37,7 @@ def test_the_diameter_stays_within_a_slice():
     leaning = np.zeros((40, 3, 20), bool)
     for height in range(20):
         leaning[height : height + 10, 1, height] = True
-    assert longest_axial_diameter(leaning, np.diag([2.0, 1, 1])[:, :2]) == pytest.approx(20)
+    leaning[30:33, 0, 0] = True
+    mask = image(leaning.astype(np.uint8), (2, 1, 1))
+    rows = measure_lesions(mask, mask, {"absent": [2], "tumour": [1]})
+    assert [row["longest_axial_diameter_mm"] for row in rows] == pytest.approx([20, 6])
