@@ -41,13 +41,11 @@ class Benchmark:
     modes: list[str]
 
     def sarcoma(self) -> Figures:
-        figures = {}
+        figures, off_centre = {}, self._off_centre()
         for seed in range(self.seeds):
             name = f"sarcoma-{seed}"
             figures[name] = self._train(name, self.data / "sarcoma", seed=seed)
-            moved = segment_and_score(
-                self.work / name, self._off_centre(), self.work / f"{name}-off"
-            )
+            moved = segment_and_score(self.work / name, off_centre, self.work / f"{name}-off")
             figures[name]["off_centre_dice"] = moved["dice"]["mean"]
         means = {
             key: statistics.mean(own[key] for own in figures.values())

@@ -69,7 +69,7 @@ class LeanUNet(nn.Module):
         )
         merges = [
             convolution_block(high, high, kernel=kernel)
-            for high, kernel in zip(channels[1:], kernels[1:], strict=False)
+            for high, kernel in zip(channels[1:-1], kernels[1:], strict=True)
         ]
         self.merge = nn.ModuleList([*merges[::-1], nn.ReLU(inplace=True)])
         self.head = nn.Conv3d(channels[0], out_channels, 1)

@@ -45,7 +45,7 @@ def keep_freed_memory() -> None:
 
 def release_excess_memory() -> None:
     """What is kept fragments, and would grow by a gigabyte a step with a large network."""
-    if psutil.Process().memory_info().rss > _MOST_KEPT_BYTES and _ON_GLIBC:
+    if _ON_GLIBC and psutil.Process().memory_info().rss > _MOST_KEPT_BYTES:
         ctypes.CDLL(None).malloc_trim(0)
 
 
