@@ -49,6 +49,14 @@ def shift_map(corner: Sequence[float]) -> np.ndarray:
     return matrix
 
 
+def scale_map(shape: Sequence[int], new_shape: Sequence[int]) -> np.ndarray:
+    """The index map of another grid with the same extent."""
+    steps = np.divide(shape, new_shape)
+    matrix = shift_map(((steps - 1) / 2).tolist())
+    matrix[range(len(steps)), range(len(steps))] = steps
+    return matrix
+
+
 def bounding_box(mask: np.ndarray) -> Box | None:
     """The smallest box around the non-zero voxels, or None if there are none."""
     box = [slice(None)] * mask.ndim
@@ -95,14 +103,16 @@ def reverse_axes(array: torch.Tensor) -> torch.Tensor:
     return array.permute(0, *range(array.ndim - 1, 0, -1))
 
 
-def filled(channels: int, shape: Sequence[int], value: float) -> torch.Tensor:
-    return reverse_axes(torch.full((channels, *shape[::-1]), value))
+def filled(
+    channels: int, shape: Sequence[int], value: float, device: torch.device | None = None
+) -> torch.Tensor:
+    return reverse_axes(torch.full((channels, *shape[::-1]), value, device=device))
 
 
 def read_window(source: Any, corner: Sequence[int], size: Sequence[int]) -> torch.Tensor:
     """Read a window as float32, with zeros outside. From HDF5 this reads nothing but the window."""
     source = plain(source) if isinstance(source, torch.Tensor) else source
-    window = filled(source.shape[0], size, 0.0)
+    window = filled(source.shape[0], size, 0.0, getattr(source, "device", None))
     if shared := overlap_of(corner, size, source.shape[1:]):
         window[(slice(None), *shared[1])] = torch.as_tensor(source[(slice(None), *shared[0])])
     return window

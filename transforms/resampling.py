@@ -15,7 +15,7 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
 from oncoseg.transforms.errors import InputError
-from oncoseg.transforms.geometry import Box, like, plain, reverse_axes, spacing_of
+from oncoseg.transforms.geometry import Box, like, plain, reverse_axes, scale_map, spacing_of
 
 # A scan this close to the working spacing is left alone: augmentation scales by more.
 _SPACING_TOLERANCE = 0.1
@@ -84,9 +84,6 @@ class ResampleScand(MapTransform):
         for key in self.key_iterator(result):
             image = data[key]
             shape = working_shape(image.shape[1:], spacing_of(image), self.spacing)
-            steps = np.divide(image.shape[1:], shape)
-            index_map = np.eye(4)
-            index_map[range(len(steps)), range(len(steps))] = steps
-            index_map[: len(steps), 3] = (steps - 1) / 2
+            index_map = scale_map(image.shape[1:], shape)
             result[key] = like(image, resample(plain(image), shape), index_map)
         return result

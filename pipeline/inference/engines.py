@@ -1,4 +1,4 @@
-"""What runs a trained network. Each engine takes and returns float32 on the processor."""
+"""What runs a trained network. Each engine takes float32, and returns it on the same device."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -85,11 +85,11 @@ def _on_torch(
 ) -> Callable[[torch.Tensor], torch.Tensor]:
     if not tuned:
         stage.to(device)
-        return lambda windows: stage(windows.to(device)).cpu()
+        return lambda windows: stage(windows.to(device)).to(windows.device)
     hardware.channels_last(stage, device)
 
     def run(windows: torch.Tensor) -> torch.Tensor:
         with hardware.mixed_precision(device):
-            return stage(windows.to(device)).float().cpu()
+            return stage(windows.to(device)).float().to(windows.device)
 
     return run

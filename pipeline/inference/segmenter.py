@@ -40,6 +40,7 @@ class Segmenter:
             components.build(model[name])
             for name in ("loading", "preprocessing", "inferer", "postprocessing")
         )
+        self._blends_on = device if device.type == "cuda" else torch.device("cpu")
         self._turn = threading.Lock()
 
     def read(self, image: Path, label: Path | None = None) -> Data:
@@ -55,7 +56,8 @@ class Segmenter:
         skips = self.engine != "plain" and "region" in data
         region = {"region": voxels_of(data["region"])} if skips else {}
         with self._turn, torch.no_grad():
-            logits = self.inferer(plain(data["image"])[None], self.network, **region)[0]
+            image = plain(data["image"])[None].to(self._blends_on)
+            logits = self.inferer(image, self.network, **region)[0].cpu()
         return {**data, "pred": like(data["image"], logits)}
 
     def mask(self, predicted: Data) -> MetaTensor:

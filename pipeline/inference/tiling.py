@@ -21,7 +21,7 @@ from oncoseg.transforms.geometry import (
 from oncoseg.transforms.objects import find_objects
 
 _DEFAULT_MULTIPLE = 16
-_VOXELS_IN_A_BATCH = 2**17
+_VOXELS_IN_A_BATCH, _VOXELS_IN_A_GPU_BATCH = 2**17, 2**21
 _MOST_CANDIDATES = 400
 
 
@@ -83,7 +83,7 @@ class TiledInferer(Inferer):
             return self._paste(image.shape[1:], *self._slide(image, network, region))
         pooled = network.pool(image[None])[0]
         coarse = self._paste(pooled.shape[1:], *self._slide(pooled, network.coarse, region))
-        candidates = network.candidates(coarse[None])[0, 0].numpy()
+        candidates = network.candidates(coarse[None])[0, 0].cpu().numpy()
         return self._outline(image, network, candidates)
 
     def _outline(
@@ -91,7 +91,7 @@ class TiledInferer(Inferer):
     ) -> torch.Tensor:
         """Run the fine stage on a box around each group of candidates."""
         shape = image.shape[1:]
-        logits = filled(network.out_channels, shape, NOTHING)
+        logits = filled(network.out_channels, shape, NOTHING, image.device)
         groups = list(find_objects(candidates))
         whole = bounding_box(candidates)
         boxes = [group.box for group in groups]
@@ -110,8 +110,8 @@ class TiledInferer(Inferer):
             inner = (
                 slice(side.start - at, side.stop - at) for side, at in zip(box, corner, strict=True)
             )
-            fine = window[(slice(None), *inner)].masked_fill(~torch.from_numpy(gate), NOTHING)
-            logits[(slice(None), *box)] = fine
+            is_shut = torch.from_numpy(~gate).to(image.device)
+            logits[(slice(None), *box)] = window[(slice(None), *inner)].masked_fill(is_shut, NOTHING)
         return logits
 
     def _slide(
@@ -150,10 +150,11 @@ class TiledInferer(Inferer):
             blank[:] = blank or [torch.full_like(logits[:1], NOTHING)]
             return logits
 
+        voxels = _VOXELS_IN_A_GPU_BATCH if inputs.is_cuda else _VOXELS_IN_A_BATCH
         blended = sliding_window_inference(
             inputs,
             sizes,
-            max(_VOXELS_IN_A_BATCH // math.prod(sizes), 1),
+            max(voxels // math.prod(sizes), 1),
             predict,
             overlap=[
                 max(1 - (step + 0.5) / size, 0) for size, step in zip(sizes, steps, strict=True)
@@ -193,7 +194,7 @@ class TiledInferer(Inferer):
 
     @staticmethod
     def _paste(shape: Sequence[int], window: torch.Tensor, corner: list[int]) -> torch.Tensor:
-        logits = filled(len(window), shape, NOTHING)
+        logits = filled(len(window), shape, NOTHING, window.device)
         shared = overlap_of(corner, window.shape[1:], shape)
         assert shared is not None
         logits[(slice(None), *shared[0])] = window[(slice(None), *shared[1])]
