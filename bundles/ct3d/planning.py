@@ -68,11 +68,13 @@ def plan(
     )
     fixed = settle("fixed_windows", _fixed_windows(spacing, pooling, device))
     if fixed:
+        settle("flip_choices", Choice([False, True], "A mirrored view is cheap, so it is tried."))
         settle("window_size", Choice(size, "What the network has learnt on."))
         settle(
             "window_overlap", Choice([side // 2 for side in size], "Each voxel gets eight views.")
         )
     else:
+        settle("flip_choices", Choice([False], "A mirrored view would double a long pass."))
         largest = np.maximum(size, 160 // multiples * multiples).tolist()
         settle("window_size", Choice(largest, "Few seams, in about 1 GB."))
         settle("window_overlap", Choice(multiples.tolist(), "The least that blends the seams."))
