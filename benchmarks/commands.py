@@ -1,22 +1,34 @@
 """Run programs as a user would, and time them from outside."""
 
+import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
 from oncoseg.bundles.cli import BUNDLES
-from oncoseg.pipeline.storage import read_json
+from oncoseg.pipeline import hardware
+from oncoseg.pipeline.storage import read_json, write_json
+
+Figures = dict[str, Any]
 
 
 class Finished(NamedTuple):
     seconds: float
     peak_gb: float
     output: str
+
+    @property
+    def last_number(self) -> float:
+        lines = self.output.splitlines()
+        return next(float(line) for line in reversed(lines) if line.replace(".", "", 1).isdigit())
 
 
 def run(*arguments: object, environment: Mapping[str, str] | None = None) -> Finished:
@@ -37,18 +49,48 @@ def run(*arguments: object, environment: Mapping[str, str] | None = None) -> Fin
     return Finished(seconds, usage.ru_maxrss / 2**20, output)
 
 
-def bundle(config: str, **options: object) -> Finished:
+def bundle(config: str, task: str = "ct3d", **options: object) -> Finished:
     flags = [text for name, value in options.items() for text in (f"--{name}", value)]
-    file = BUNDLES / "ct3d" / f"{config}.json"
+    file = BUNDLES / task / f"{config}.json"
     return run(sys.executable, "-m", "monai.bundle", "run", "--config_file", file, *flags)
 
 
-def score(predictions: Path, dataset: Path, **options: object) -> dict[str, Any]:
+def train(run_dir: Path, task: str = "ct3d", **options: object) -> Figures:
+    """What the run cost. One that an earlier part trained is kept."""
+    record = run_dir.with_name(f"{run_dir.name}.json")
+    if not record.exists():
+        shutil.rmtree(run_dir, ignore_errors=True)
+        finished = bundle("train", task, run_dir=run_dir, **options)
+        write_json(record, {"minutes": finished.seconds / 60, "peak_gb": finished.peak_gb})
+    return read_json(record)
+
+
+def score(predictions: Path, dataset: Path, task: str = "ct3d") -> Figures:
     folder = predictions.with_name(f"{predictions.name}-scores")
-    bundle("evaluate", predictions=predictions, dataset_dir=dataset, output_dir=folder, **options)
+    bundle("evaluate", task, predictions=predictions, dataset_dir=dataset, output_dir=folder)
     return read_json(folder / "summary.json")
 
 
-def segment_and_score(run_dir: Path, dataset: Path, predictions: Path) -> dict[str, Any]:
+def segment_and_score(run_dir: Path, dataset: Path, predictions: Path) -> Figures:
     bundle("inference", run_dir=run_dir, input=dataset, output_dir=predictions)
     return score(predictions, dataset)
+
+
+def make_parser(doc: str, parts: Sequence[str], data_help: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--data", type=Path, required=True, help=data_help)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--minutes", type=float, default=15 if hardware.has_bfloat16() else 45)
+    return parser
+
+
+def run_parts(benchmark: object, options: argparse.Namespace, parts: Sequence[str]) -> None:
+    if unknown := set(options.parts) - set(parts):
+        raise SystemExit(f"There is no part {', '.join(unknown)}. Choose from {', '.join(parts)}.")
+    file = options.work / "results.json"
+    for part in options.parts or parts:
+        figures = getattr(benchmark, part)()
+        print(part, figures, flush=True)
+        machine = {"machine": hardware.describe_device(torch.device("cpu"))}
+        write_json(file, (read_json(file) if file.exists() else {}) | machine | {part: figures})

@@ -6,26 +6,31 @@ Every part runs by default. Each adds its figures to FOLDER/results.json, and re
 earlier parts left there.
 """
 
-import argparse
 import shutil
 import statistics
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
 
 from benchmarks import derived_data
-from benchmarks.commands import Finished, bundle, run, score, segment_and_score
+from benchmarks.commands import (
+    Figures,
+    Finished,
+    bundle,
+    make_parser,
+    run,
+    run_parts,
+    score,
+    segment_and_score,
+    train,
+)
 from oncoseg.bundles.ct3d.phantoms import write_phantoms
-from oncoseg.pipeline import hardware
 from oncoseg.pipeline.evaluation.metrics import dice
-from oncoseg.pipeline.storage import read_json, write_json
+from oncoseg.pipeline.storage import read_json
 from oncoseg.transforms.scan_files import read_volume, write_volume
 
-Figures = dict[str, Any]
 PARTS = ("sarcoma", "small_lesions", "published", "nnunet", "speed", "training", "agreement")
 _NNUNET_PEER = Path(__file__).with_name("nnunet_peer.py")
 
@@ -76,7 +81,7 @@ class Benchmark:
         trained = self._peer("train", self.data / "sarcoma/train", folder, self.minutes)
         self._peer("predict", folder, self.work / "nnunet-test", *derived_data.scans_in(test))
         found = score(self.work / "nnunet-test", test)
-        return {"steps": _last_number(trained), "dice": found["dice"]["mean"]}
+        return {"steps": trained.last_number, "dice": found["dice"]["mean"]}
 
     def speed(self) -> Figures:
         """Seconds for the chest scan, as gzip NRRD."""
@@ -84,14 +89,14 @@ class Benchmark:
             raise SystemExit("The speed part needs --yardstick.")
         scan = self._chest()
         seconds = {
-            mode: _last_number(run(sys.executable, self.yardstick, scan, "--mode", mode))
+            mode: run(sys.executable, self.yardstick, scan, "--mode", mode).last_number
             for mode in self.modes
         }
         if self.nnunet_python and (self.work / "nnunet").exists():
             predicted = self._peer(
                 "predict", self.work / "nnunet", self.work / "nnunet-chest", scan
             )
-            seconds["nnunet"] = _last_number(predicted)
+            seconds["nnunet"] = predicted.last_number
         figures: Figures = {"seconds": seconds}
         small_chest = derived_data.scans_in(self._small_chest())[0]
         for name, source, more in (
@@ -109,7 +114,7 @@ class Benchmark:
             mode: run(sys.executable, "-m", "benchmarks.training_speed", mode)
             for mode in ("plain", "oncoseg")
         }
-        speeds = {mode: _last_number(result) for mode, result in finished.items()}
+        speeds = {mode: result.last_number for mode, result in finished.items()}
         return {"cuboids_a_second": speeds, "ratio": speeds["oncoseg"] / speeds["plain"]}
 
     def agreement(self) -> Figures:
@@ -133,14 +138,10 @@ class Benchmark:
         return figures
 
     def _train(self, name: str, dataset: Path, **options: object) -> Figures:
-        record = self.work / f"{name}.json"
-        if not record.exists():
-            shutil.rmtree(self.work / name, ignore_errors=True)
-            options = {"max_minutes": self.minutes, **options}
-            finished = bundle("train", dataset_dir=dataset, run_dir=self.work / name, **options)
-            write_json(record, {"minutes": finished.seconds / 60, "peak_gb": finished.peak_gb})
+        options = {"dataset_dir": dataset, "max_minutes": self.minutes, **options}
+        costs = train(self.work / name, **options)
         summary = read_json(self.work / name / "summary.json")
-        return read_json(record) | {"dice": summary["dice"]["mean"], "lesions": summary["lesions"]}
+        return costs | {"dice": summary["dice"]["mean"], "lesions": summary["lesions"]}
 
     def _time_scans(self, name: str, scan: Path, more: int) -> Figures:
         """What `more` scans add to the whole command, which leaves out its start-up."""
@@ -187,24 +188,13 @@ class Benchmark:
         return run(self.nnunet_python, _NNUNET_PEER, *arguments)
 
 
-def _last_number(finished: Finished) -> float:
-    lines = finished.output.splitlines()
-    return next(float(line) for line in reversed(lines) if line.replace(".", "", 1).isdigit())
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--data", type=Path, required=True, help="holds sarcoma/ and chest/")
-    parser.add_argument("--work", type=Path, required=True)
+    parser = make_parser(__doc__, PARTS, "holds sarcoma/ and chest/")
     parser.add_argument("--yardstick", type=Path, help="the plain MONAI program")
     parser.add_argument("--nnunet", type=Path, help="the python of an environment with nnunetv2")
-    parser.add_argument("--minutes", type=float, default=15 if hardware.has_bfloat16() else 45)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--no_stock", action="store_true", help="skip the slow yardstick mode")
     options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(unknown)}")
     benchmark = Benchmark(
         options.data,
         options.work,
@@ -214,12 +204,7 @@ def main() -> None:
         options.seeds,
         ["expert"] if options.no_stock else ["stock", "expert"],
     )
-    file = options.work / "results.json"
-    for part in options.parts or PARTS:
-        figures = getattr(benchmark, part)()
-        print(part, figures, flush=True)
-        machine = {"machine": hardware.describe_device(torch.device("cpu"))}
-        write_json(file, (read_json(file) if file.exists() else {}) | machine | {part: figures})
+    run_parts(benchmark, options, PARTS)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,22 @@
 """Architectures and losses. A network's `size_multiple` divides each side of what it is given."""
 
 from oncoseg.networks.cascade import Cascade
+from oncoseg.networks.encoder_decoder import EncoderDecoder, HRNetSeg
 from oncoseg.networks.lean import LeanUNet, lean_unet
 from oncoseg.networks.losses import TverskyCrossEntropyLoss
+from oncoseg.networks.nuclei_networks import NestedUNet, PlainCNN, PlainUNet, WUNet
 from oncoseg.networks.published_unet import PublishedUNet
 
-__all__ = ["Cascade", "LeanUNet", "PublishedUNet", "TverskyCrossEntropyLoss", "lean_unet"]
+__all__ = [
+    "Cascade",
+    "EncoderDecoder",
+    "HRNetSeg",
+    "LeanUNet",
+    "NestedUNet",
+    "PlainCNN",
+    "PlainUNet",
+    "PublishedUNet",
+    "TverskyCrossEntropyLoss",
+    "WUNet",
+    "lean_unet",
+]

@@ -18,11 +18,22 @@ _NAMES_BY_MODULE = {
         "LoadScand SelectSlicesd OutlineBodyd ScaleHUd ResampleScand FindSitesd GridCuboidsd "
         "RandCuboidd RandShiftHUd LogitsToMaskd"
     ),
-    "oncoseg.networks": "lean_unet PublishedUNet TverskyCrossEntropyLoss",
+    "oncoseg.transforms.microscopy": (
+        "LoadMicrographd NormaliseImaged ResizeImaged MarkCoresd RandPatchd WholeImaged "
+        "RandStaind LogitsToObjectsd"
+    ),
+    "oncoseg.networks": (
+        "lean_unet PublishedUNet EncoderDecoder HRNetSeg PlainCNN PlainUNet WUNet NestedUNet "
+        "TverskyCrossEntropyLoss"
+    ),
     "oncoseg.pipeline.inference.tiling": "TiledInferer",
-    "oncoseg.pipeline.training.schedules": "WarmupCosine ReduceOnPlateau",
+    "oncoseg.pipeline.inference.scales": "ScaleSearchInferer",
+    "oncoseg.pipeline.training.schedules": "WarmupCosine Constant ReduceOnPlateau",
     "oncoseg.bundles.ct3d.task": "CtTask",
-    "monai.transforms": "Compose",
+    "oncoseg.bundles.nuclei.task": "NucleiTask",
+    "oncoseg.bundles.colorectal.task": "ColorectalTask",
+    "oncoseg.bundles.spheroid.task": "SpheroidTask",
+    "monai.transforms": "Compose RandGaussianNoised RandScaleIntensityd",
     "monai.networks.nets": "BasicUNet SegResNet UNet",
     "torch.optim": "NAdam Adam AdamW SGD Adagrad",
 }

@@ -32,6 +32,13 @@ def switch(text: str) -> bool:
     return choice("true", "false", "1", "0", "on", "off")(text) in ("true", "1", "on")
 
 
+def switch_or_path(text: str) -> bool | Path:
+    try:
+        return switch(text)
+    except ValueError:
+        return path(text)
+
+
 def choice(*allowed: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text.lower() not in allowed:
@@ -92,16 +99,22 @@ OPTIONS = {
     ),
     "seed": Option(number(int, 0, 2**32 - 1), "N", "Seeds weights and augmentation, not splits."),
     "init_from": Option(path, "RUN", "Start from this run's network and weights."),
+    "pretrained": Option(
+        switch_or_path,
+        "true|false|FOLDER",
+        "Start the encoder from ImageNet weights. Default: true, or false if generated.",
+    ),
     "splits": Option(path, "FILE", "Reuse a run's splits.csv."),
     "cache_dir": Option(path, "FOLDER", "Prepared data, which runs can share. Default: RUN/cache."),
     "group_pattern": Option(pattern, "REGEX", "Takes the patient from the case name."),
     "empty_masks": Option(choice("skip", "healthy"), "skip|healthy", "What an empty mask means."),
     "dry_run": Option(switch, _SWITCH, "Show the cohort, plan and estimates, and train nothing."),
     "device": Option(str, "cpu|cuda|mps", "Default: the fastest one here."),
-    "input": Option(path, "PATH", "An image, or a folder tree of them."),
+    "input": Option(path, "PATH", "An image, a folder tree of them, or a manifest."),
     "output_dir": Option(path, "FOLDER", "Where the results go."),
     "threshold": Option(number(float, 1e-6, 1 - 1e-6), "0..1", "Replaces the run's own threshold."),
     "save_probabilities": Option(switch, _SWITCH, "Also write each label's probabilities."),
+    "pixel_size_um": Option(number(float, 1e-6), "MICROMETRES", "Replaces the files' own."),
     "trust_code": Option(switch, _SWITCH, "Let the run name components from outside oncoseg."),
     "engine": Option(
         choice("auto", "openvino", "torch", "plain"),
@@ -114,6 +127,7 @@ OPTIONS = {
     ),
     "batch_size": Option(number(int, 1), "N", "Samples in a step."),
     "steps_per_epoch": Option(number(int, 1), "N", "Steps between rows of history."),
+    "patience": Option(number(int, 1), "N", "Stop after N validations without a better loss."),
 }
 RUNNER_OPTIONS = ("config_file", "meta_file", "logging_file")
 
@@ -140,7 +154,7 @@ def split_arguments(arguments: Sequence[str]) -> dict[str, str | None]:
 def parse_option(name: str, text: str | None, known: Mapping[str, Option]) -> Any:
     option = known.get(name, Option(literal, "a value", ""))
     if text is None:
-        if option.parse is switch:
+        if option.parse in (switch, switch_or_path):
             return True
         raise InputError(f"--{name} has no value. Give {option.form}.")
     try:

@@ -19,7 +19,7 @@ from oncoseg.transforms.errors import InputError
 
 # These steer the command, and are no part of the recipe. They never pass through MONAI's parser,
 # which would evaluate a path or a label name that starts with $, @ or %.
-_COMMAND_OPTIONS = set(OPTIONS) - {"batch_size", "steps_per_epoch"}
+_COMMAND_OPTIONS = set(OPTIONS) - {"batch_size", "steps_per_epoch", "patience"}
 
 
 @dataclass

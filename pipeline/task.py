@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-import numpy as np
 import torch
 from monai.data import MetaTensor
 
@@ -14,6 +13,7 @@ from oncoseg.pipeline.storage import Row
 
 if TYPE_CHECKING:
     from oncoseg.pipeline.cohort.cases import Case
+    from oncoseg.pipeline.cohort.names import NamedFile
 
 
 class Choice(NamedTuple):
@@ -28,13 +28,28 @@ class Description(NamedTuple):
     lesions: list[Row]  # For the plan.
 
 
+class Words(NamedTuple):
+    """What the task's users call things."""
+
+    image: str
+    objects: str
+    patients: str
+    unit: str
+    count_key: str  # Names the objects in `summary.json` and `metrics.csv`.
+    generated_notice: str
+
+
 class Task(Protocol):
     name: str
+    words: Words
+    counts_objects: bool  # Whether masks are judged object by object too, and may be folders.
     suffixes: tuple[str, ...]
     options: Mapping[str, Option]
     output_suffixes: Mapping[str, str]
+    probability_suffix: str | None  # If the masks' format cannot hold them.
     measurement_columns: tuple[str, ...]
-    size_column: str
+    size_columns: tuple[str, ...]  # Summed in `cases.csv`. Growth curves show the last there is.
+    object_endings: tuple[str, ...]  # Of the files that `write_objects` adds to a case's name.
     model_entries: tuple[str, ...]  # The recipe entries that trained weights depend on.
 
     def generate(self, folder: Path, count: int | None = None, seed: int = 0) -> None:
@@ -47,8 +62,17 @@ class Task(Protocol):
     def write(self, path: Path, result: MetaTensor) -> None:
         """Write a mask or probabilities on the grid of the file that they came from."""
 
+    def write_objects(self, paths: Sequence[Path], mask: MetaTensor, rows: Sequence[Row]) -> None:
+        """Write a path for each of `object_endings`. `rows` are those of `measure`."""
+
     def is_unedited(self, path: Path) -> bool:
-        """Whether `write` made this file, and nobody has changed it."""
+        """Whether this task wrote the file, and nobody has changed it."""
+
+    def identify(self, case: "Case", file: "NamedFile") -> None:
+        """Correct the patient and attributes of a case, where the field has its own conventions."""
+
+    def attributes(self, image: MetaTensor) -> dict[str, str]:
+        """What the image itself shows of its class. A manifest's word stands."""
 
     def describe(self, image: MetaTensor, mask: MetaTensor, labels: Labels) -> Description: ...
 
@@ -69,6 +93,3 @@ class Task(Protocol):
 
     def measure(self, image: MetaTensor, mask: MetaTensor, labels: Labels) -> list[Row]:
         """A row for each object."""
-
-    def display_range(self, values: np.ndarray) -> tuple[float, float]:
-        """The intensities to show as black and white, around an object with these `values`."""

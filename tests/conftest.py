@@ -6,6 +6,7 @@ from hypothesis import settings
 from scans import command, save_pair
 
 from oncoseg.bundles.ct3d.phantoms import write_phantoms
+from oncoseg.bundles.nuclei.task import NucleiTask
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -44,4 +45,20 @@ def trained(phantoms, tmp_path_factory):
     """The default recipe, trained until it finds most tumours. Tests must not change it."""
     folder = tmp_path_factory.mktemp("trained")
     command("train", dataset_dir=phantoms, run_dir=folder, max_epochs=2, steps_per_epoch=100)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fields(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fields")
+    NucleiTask().generate(folder, 25)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def nuclei_run(fields, tmp_path_factory):
+    """The default recipe, trained until it parts most nuclei. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("nuclei")
+    brief = {"max_epochs": 1, "steps_per_epoch": 220, "patch_size": "64,64", "batch_size": 8}
+    command("train", bundle="nuclei", dataset_dir=fields, run_dir=folder, pretrained=False, **brief)
     return folder

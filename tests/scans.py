@@ -25,8 +25,9 @@ TINY = {
 
 
 def arguments(config, options):
+    file = BUNDLES / options.pop("bundle", "ct3d") / f"{config}.json"
     flags = [text for name, value in options.items() for text in (f"--{name}", str(value))]
-    return ["--config_file", str(CT3D / f"{config}.json"), *flags]
+    return ["--config_file", str(file), *flags]
 
 
 def command(config, **options):

@@ -1,12 +1,17 @@
-"""Connected objects in a mask: lesions, in CT. Voxels that share even a corner are joined."""
+"""The objects in a mask. Unless it numbers them, voxels that share even a corner are joined."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from monai.data import MetaTensor
 from scipy import ndimage
 
 from oncoseg.transforms.geometry import Box, bounding_box
+
+INSTANCES = "_instances"  # Ends the name of a file of numbered objects.
+_NUMBERS = "object_numbers"
 
 
 class MaskObject(NamedTuple):
@@ -22,6 +27,16 @@ def number_objects(mask: np.ndarray) -> tuple[np.ndarray, int]:
     """Number the objects from 1, and count them."""
     numbers, count = ndimage.label(mask.T, np.ones((3,) * mask.ndim))  # .T follows memory order.
     return numbers.T, count
+
+
+def with_numbers(mask: MetaTensor, numbers: np.ndarray) -> MetaTensor:
+    """Tell apart objects that touch: `numbers` has the mask's shape, and counts them from 1."""
+    mask.meta[_NUMBERS] = numbers
+    return mask
+
+
+def given_numbers(mask: torch.Tensor) -> np.ndarray | None:
+    return getattr(mask, "meta", {}).get(_NUMBERS)
 
 
 def find_objects(mask: np.ndarray, largest: int | None = None) -> Iterator[MaskObject]:

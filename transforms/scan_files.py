@@ -1,6 +1,5 @@
 """NRRD, NIfTI and MetaImage files as they are stored: voxels in (i, j, k) order and an affine."""
 
-import zlib
 from pathlib import Path
 
 import nibabel
@@ -8,7 +7,8 @@ import nrrd
 import numpy as np
 import SimpleITK as sitk
 
-from oncoseg.transforms.errors import InputError
+from oncoseg.transforms.checksums import CHECKSUM_KEY, checksum
+from oncoseg.transforms.errors import InputError, reading_file
 
 NRRD_SUFFIXES = (".nrrd", ".nhdr")
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
@@ -21,23 +21,12 @@ _NRRD_SPACE_TO_RAS = {
     "las": np.diag([-1.0, 1.0, 1.0, 1.0]),
 }
 _NIFTI_UNIT_MM = {"meter": 1000.0, "micron": 0.001}
-_CHECKSUM_KEY = "oncoseg_checksum"
 
 
 def read_volume(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Return the voxels and the affine, to RAS millimetres, of a 3D file."""
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Check the path.")
-    try:
+    with reading_file(path):
         voxels, affine = _read_by_format(path)
-    except InputError:
-        raise
-    except Exception as error:  # The three libraries raise a dozen unrelated types.
-        cause = (str(error).strip().splitlines() or ["it ends early"])[-1]
-        raise InputError(
-            f"{path} cannot be read, and may be truncated or damaged ({cause.strip()}). "
-            "Copy or export it again."
-        ) from error
     if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
         raise InputError(f"{path} has no valid voxel size or direction. Export it again.")
     return voxels, affine
@@ -48,7 +37,7 @@ def write_volume(path: Path, voxels: np.ndarray, affine: np.ndarray) -> None:
     if path.name.lower().endswith(NIFTI_SUFFIXES):
         nifti = nibabel.Nifti1Image(voxels, affine)
         nifti.header.set_xyzt_units("mm")
-        nifti.header["descrip"] = _checksum(voxels)
+        nifti.header["descrip"] = checksum(voxels.T)
         nifti.to_filename(path)
         return
     lps = LPS_TO_RAS @ affine
@@ -57,7 +46,7 @@ def write_volume(path: Path, voxels: np.ndarray, affine: np.ndarray) -> None:
     image.SetSpacing(spacing.tolist())
     image.SetOrigin(lps[:3, 3].tolist())
     image.SetDirection((lps[:3, :3] / spacing).ravel().tolist())
-    image.SetMetaData(_CHECKSUM_KEY, _checksum(voxels))
+    image.SetMetaData(CHECKSUM_KEY, checksum(voxels.T))
     sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)
 
 
@@ -70,12 +59,8 @@ def is_unedited(path: Path) -> bool:
     if path.name.lower().endswith(NIFTI_SUFFIXES):
         stored = _load_nifti(path).header["descrip"].item().decode(errors="replace")
     else:
-        stored = nrrd.read_header(str(path)).get(_CHECKSUM_KEY)
-    return bool(stored == _checksum(voxels))
-
-
-def _checksum(voxels: np.ndarray) -> str:
-    return f"crc32 {zlib.crc32(np.ascontiguousarray(voxels.T).data):08x}"
+        stored = nrrd.read_header(str(path)).get(CHECKSUM_KEY)
+    return bool(stored == checksum(voxels.T))
 
 
 def _read_by_format(path: Path) -> tuple[np.ndarray, np.ndarray]:

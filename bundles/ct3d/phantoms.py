@@ -9,38 +9,25 @@ import numpy as np
 from nibabel import orientations
 from scipy import ndimage
 
-from oncoseg.pipeline.cohort.names import GENERATED_MARKER
-from oncoseg.pipeline.hardware import side_by_side
-from oncoseg.pipeline.storage import atomic, write_text
-from oncoseg.transforms.errors import InputError
+from oncoseg.bundles.generation import write_generated
 from oncoseg.transforms.scan_files import LPS_TO_RAS, is_unedited, write_volume
 
 DEFAULT_COUNT = 30
 _AIR, _LUNG, _FAT, _MUSCLE, _BLOOD, _BONE = -1000, -820, -100, 50, 45, 700
 _ORIENTATIONS = ("LPS", "RAS", "LPI", "LAS", "PLS", "LPS", "SLP")
-_OWN_FILES = ("phantom_", GENERATED_MARKER, ".")
 Axes = tuple[np.ndarray, ...]
 
 
 def write_phantoms(folder: Path, count: int | None = None, seed: int = 0) -> None:
     """Write `phantom_NN_image.nrrd` and `phantom_NN_label.nrrd`."""
-
-    def write(number: int) -> None:
-        paths = [folder / f"phantom_{number:02}_{role}.nrrd" for role in ("image", "label")]
-        for path in paths:
-            if path.exists() and not is_unedited(path):
-                raise InputError(
-                    f"{path} was not generated, so it was kept. Choose another folder."
-                )
-        *volumes, affine = make_phantom(number, seed)
-        for path, voxels in zip(paths, volumes, strict=True):
-            with atomic(path) as partial:
-                write_volume(partial, voxels, affine)
-
-    if any(not path.name.startswith(_OWN_FILES) for path in folder.glob("*")):
-        raise InputError(f"{folder} holds other files. Generate into a folder of its own.")
-    write_text(folder / GENERATED_MARKER, "oncoseg generated these scans. They show no patient.\n")
-    list(side_by_side(write, range(DEFAULT_COUNT if count is None else count)))
+    write_generated(
+        folder,
+        DEFAULT_COUNT if count is None else count,
+        "phantom_{number:02}_{role}.nrrd",
+        lambda number: make_phantom(number, seed),
+        write_volume,
+        is_unedited,
+    )
 
 
 def make_phantom(number: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

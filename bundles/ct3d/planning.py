@@ -1,7 +1,4 @@
-"""The plan: settings derived from the training cases, the device and the budget.
-
-No rule reads a clock, so the same command always gets the same plan.
-"""
+"""The plan: settings derived from the training cases, the device and the budget."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from oncoseg.bundles.plans import Plan, work_of
 from oncoseg.networks.lean import level_strides
 from oncoseg.pipeline.cohort.cases import Case
-from oncoseg.pipeline.hardware import half_precision
 from oncoseg.pipeline.task import Choice
 
 _VOXELS_ACROSS_SMALL_LESION = 10
@@ -30,26 +27,18 @@ _SIZES = (
     (150, (24, 48, 96, 160), 64**3),
     (1000, (32, 64, 128, 256, 320), 96**3),
 )
-_WORK_WITHOUT_A_BUDGET = 15
 
 
 def plan(
     cases: Sequence[Case], recipe: Mapping[str, Any], device: torch.device, minutes: float | None
 ) -> dict[str, Choice]:
-    choices: dict[str, Choice] = {}
-
-    def settle(name: str, choice: Choice) -> Any:
-        """The user's or the preset's value stands, and later choices build on it."""
-        if recipe[name] is not None:
-            return recipe[name]
-        choices[name] = choice
-        return choice.value
-
     if not recipe["planned"]:
-        return choices
+        return {}
+    chosen = Plan(recipe)
+    settle = chosen.settle
     lesions = [lesion for case in cases for lesion in case.lesions]
     diameters = _diameters(cases)
-    work, power = _work(device, minutes)
+    work, power = work_of(device, minutes)
     _, channels, voxels = [size for size in _SIZES if size[0] <= work][-1]
 
     spacing = settle("spacing", _spacing(cases, diameters))
@@ -62,10 +51,7 @@ def plan(
     settle("warp_share", _warp_share(spacing))
     batch = int(np.clip(4 * voxels // math.prod(size), 2, 12))
     settle("batch_size", Choice(batch, f"As many cuboids as make a quick step with {power}."))
-    steps = int(np.clip(round(work * 3) * 10, 50, 500)) if minutes else 100
-    settle(
-        "steps_per_epoch", Choice(steps, "Enough steps that validation takes little of the time.")
-    )
+    chosen.settle_epoch(work, minutes)
     fixed = settle("fixed_windows", _fixed_windows(spacing, pooling, device))
     if fixed:
         settle("flip_choices", Choice([False, True], "A mirrored view is cheap, so it is tried."))
@@ -91,7 +77,7 @@ def plan(
             f"Size filters to try. Both keep the smallest training lesion, of {smallest:.3g} ml.",
         ),
     )
-    return choices
+    return chosen.choices
 
 
 def _diameters(cases: Sequence[Case]) -> np.ndarray:
@@ -105,17 +91,6 @@ def _diameters(cases: Sequence[Case]) -> np.ndarray:
             if lesion["volume_ml"] > min(0.05, own / 100):
                 volumes.append(lesion["volume_ml"])
     return np.cbrt(np.array(volumes) * 6000 / math.pi)
-
-
-def _work(device: torch.device, minutes: float | None) -> tuple[float, str]:
-    if device.type == "cpu":
-        is_fast = half_precision(device) is not None
-        speed, name = (1.0, "a processor") if is_fast else (0.4, "a processor without bfloat16")
-    else:
-        speed, name = 40.0 if device.type == "cuda" else 3.0, "a GPU"
-    if minutes is None:
-        return _WORK_WITHOUT_A_BUDGET * speed, name
-    return minutes * speed, f"{minutes:g} minutes on {name}"
 
 
 def _spacing(cases: Sequence[Case], diameters: np.ndarray) -> Choice:

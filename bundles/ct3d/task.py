@@ -1,16 +1,18 @@
 """What the shared pipeline needs to know about CT."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
-import numpy as np
 from monai.data import MetaTensor
 
 from oncoseg.bundles.ct3d import measurements, patient_groups, phantoms, planning
+from oncoseg.pipeline.cohort.cases import Case
+from oncoseg.pipeline.cohort.names import NamedFile
 from oncoseg.pipeline.options import Option, choice, number, several
+from oncoseg.pipeline.storage import Row
+from oncoseg.pipeline.task import Words
 from oncoseg.transforms import reading, scan_files
-
-_LUNG_BELOW_HU, _BONE_ABOVE_HU = -250, 250
 
 
 def _spacing(text: str) -> list[float]:
@@ -19,10 +21,22 @@ def _spacing(text: str) -> list[float]:
 
 class CtTask:
     name = "ct3d"
+    words = Words(
+        image="scan",
+        objects="lesions",
+        patients="patients",
+        unit="mm",
+        count_key="lesions",
+        generated_notice="This model was trained on generated data, not on patients. It shows how "
+        "oncoseg works, and must not be used on real scans.",
+    )
+    counts_objects = False
     suffixes = scan_files.SCAN_SUFFIXES
     output_suffixes: ClassVar = {"nrrd": ".nrrd", "nifti": ".nii.gz"}
+    probability_suffix = None
     measurement_columns = measurements.COLUMNS
-    size_column = "volume_ml"
+    size_columns = ("volume_ml",)
+    object_endings = ()
     model_entries = ("hu_range", "spacing", "windows", "contrast_mm", "channels", "coarse_pooling")
     options: ClassVar = {
         "hu_range": Option(several(number(float), 2), "LOW,HIGH", "Values are clipped to this."),
@@ -63,9 +77,13 @@ class CtTask:
         scan_files.write_volume(path, *reading.as_stored(result))
 
     @staticmethod
-    def display_range(values: np.ndarray) -> tuple[float, float]:
-        """The lung, soft-tissue or bone window."""
-        typical = values.mean()
-        if typical < _LUNG_BELOW_HU:
-            return -1200, 200
-        return (-160, 240) if typical < _BONE_ABOVE_HU else (-450, 1300)
+    def write_objects(paths: Sequence[Path], mask: MetaTensor, rows: Sequence[Row]) -> None:
+        """A mask is all there is."""
+
+    @staticmethod
+    def identify(case: Case, file: NamedFile) -> None:
+        """CT has no conventions beyond the pipeline's."""
+
+    @staticmethod
+    def attributes(image: MetaTensor) -> dict[str, str]:
+        return {}

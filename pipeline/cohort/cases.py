@@ -17,6 +17,7 @@ class Case:
     patient: str = ""
     split: str = ""
     left_out: str = ""  # The reason, if training does not use it.
+    attributes: dict[str, str] = field(default_factory=dict)  # Its class, well and time.
 
     # The census fills in the rest.
     image_digest: str = ""  # Of the voxels alone, so that a copy is known in any format.
@@ -31,7 +32,13 @@ class Case:
     def row(self) -> Row:
         identity = {"case": self.name, "patient": self.patient, "split": self.split}
         status = "left out" if self.left_out else "used"
-        return {**identity, "status": status, "reason": self.left_out, **self.columns}
+        return {
+            **identity,
+            "status": status,
+            "reason": self.left_out,
+            **self.attributes,
+            **self.columns,
+        }
 
 
 def used(cases: Sequence[Case], split: str | None = None) -> list[Case]:

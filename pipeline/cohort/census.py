@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from monai.data import MetaTensor
 
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.hardware import side_by_side
@@ -13,7 +12,8 @@ from oncoseg.pipeline.labels import Labels, label_each
 from oncoseg.pipeline.progress import track
 from oncoseg.pipeline.storage import digest
 from oncoseg.pipeline.task import Task
-from oncoseg.transforms.geometry import bounding_box, spacing_of, voxels_of
+from oncoseg.transforms.geometry import bounding_box, plain, spacing_of
+from oncoseg.transforms.objects import given_numbers
 from oncoseg.transforms.reading import is_stored_head_first, mask_values
 
 _CASES_BEFORE_FORECAST = 8
@@ -34,9 +34,12 @@ def take_census(
         case.shape, case.spacing = tuple(image.shape[1:]), spacing_of(image)
         case.is_head_first = is_stored_head_first(image)
         case.values = mask_values(mask)
-        case.image_digest = _content_digest(image)
-        case.digest = digest([case.image_digest, case.spacing, _content_digest(mask)])
+        case.image_digest = _content_digest(plain(image).numpy())
+        numbers = given_numbers(mask)
+        content = plain(mask).numpy() if numbers is None else numbers[None]
+        case.digest = digest([case.image_digest, case.spacing, _content_digest(content)])
         case.columns, case.lesions = task.describe(image, mask, labels or label_each(case.values))
+        case.attributes = {**task.attributes(image), **case.attributes}
 
     paired = [case for case in cases if case.label]
     started = time.time()
@@ -45,8 +48,10 @@ def take_census(
             on_forecast((time.time() - started) / done * len(paired))
 
 
-def _content_digest(image: MetaTensor) -> str:
-    voxels = voxels_of(image)
+def _content_digest(channels: np.ndarray) -> str:
+    if len(channels) > 1:
+        return digest([_content_digest(channel[None]) for channel in channels])
+    voxels = channels[0]
     box = bounding_box(voxels)  # Little is left of a mask.
     content = hashlib.sha256(np.ascontiguousarray(voxels[box].T).data if box else b"")
     return digest([content.hexdigest(), voxels.shape, box and [side.start for side in box]])

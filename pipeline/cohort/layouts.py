@@ -8,35 +8,41 @@ from oncoseg.pipeline.cohort.cases import SPLITS, Case, listing
 from oncoseg.pipeline.cohort.names import NamedFile, case_names, list_files
 from oncoseg.pipeline.cohort.patients import find_patients
 from oncoseg.pipeline.storage import read_csv
+from oncoseg.pipeline.task import Task
 from oncoseg.transforms.errors import InputError
 
 MANIFEST = "manifest.csv"
+_ATTRIBUTES = ("class", "well", "time")
 
 
-def find_cases(root: Path, suffixes: Sequence[str], group_pattern: str | None = None) -> list[Case]:
+def find_cases(root: Path, task: Task, group_pattern: str | None = None) -> list[Case]:
     """Every image below `root`. One with no mask is marked as left out."""
     if not root.is_dir():
         raise InputError(f"--dataset_dir {root} is not a folder. Check the path.")
     if (root / MANIFEST).is_file():
-        images, cases = _from_manifest(root, suffixes)
+        images, cases = from_manifest(root / MANIFEST, task.suffixes, ("image", "label"))
     else:
-        images, cases = _from_files(root, suffixes)
+        images, cases = _from_files(root, task)
     if not any(case.label for case in cases):
+        ending = next(iter(task.output_suffixes.values()))
         raise InputError(
             f"--dataset_dir {root} holds no image with a mask ({len(cases)} without). Name pairs "
-            f"like P01_image.nrrd and P01_label.nrrd, or list them in a {MANIFEST}."
+            f"like P01_image{ending} and P01_label{ending}, or list them in a {MANIFEST}."
         )
     names = case_names(images)
     patients = find_patients(images, names, group_pattern)
-    for case, name, patient in zip(cases, names, patients, strict=True):
-        case.name, case.patient = name, case.patient or patient
+    for case, file, name, patient in zip(cases, images, names, patients, strict=True):
+        given = case.patient or (patient if group_pattern else "")
+        case.name, case.patient = name, patient
+        task.identify(case, file)
+        case.patient = given or case.patient
         case.left_out = "" if case.label else "no mask"
     return cases
 
 
-def _from_files(root: Path, suffixes: Sequence[str]) -> tuple[list[NamedFile], list[Case]]:
+def _from_files(root: Path, task: Task) -> tuple[list[NamedFile], list[Case]]:
     by_folder: dict[tuple[str, ...], list[NamedFile]] = defaultdict(list)
-    for file in list_files(root, suffixes):
+    for file in list_files(root, task.suffixes):
         by_folder[(file.split, *file.own_folders)].append(file)
     images, cases = [], []
     for files in by_folder.values():
@@ -49,26 +55,41 @@ def _from_files(root: Path, suffixes: Sequence[str]) -> tuple[list[NamedFile], l
             own = masks.get(scan.bare_stem, [])
             if not own and len(scans) == 1 and scan.own_folders:  # A patient's folder.
                 own = [file for file in files if file.is_label]
-            if len(own) > 1:
+            label = own[0].path if own else None
+            if task.counts_objects and len(scans) == 1 and len(own) > 1:
+                label = _folder_of_objects(scan, own)
+            if len(own) > 1 and not (label and label.is_dir()):
                 raise InputError(
                     f"{scan.path} has several masks: {listing([mask.path.name for mask in own])}. "
                     f"Keep one, or name the right one in a {MANIFEST}."
                 )
             images.append(scan)
-            cases.append(Case("", scan.path, own[0].path if own else None, split=scan.split))
+            cases.append(Case("", scan.path, label, split=scan.split))
     return images, cases
 
 
-def _from_manifest(root: Path, suffixes: Sequence[str]) -> tuple[list[NamedFile], list[Case]]:
-    images, cases = [], []
-    for row in read_csv(root / MANIFEST, ("image", "label")):
-        image, label = (root / row[column].replace("\\", "/") for column in ("image", "label"))
-        for path in (image, label) if row["label"] else (image,):
-            if not path.is_file():
-                raise InputError(f"{root / MANIFEST} lists {path}, which is not a file. Mend it.")
+def _folder_of_objects(image: NamedFile, masks: Sequence[NamedFile]) -> Path | None:
+    """As in DSB2018: beside the image's folder lies one with a mask for each object."""
+    folder, *others = {mask.path.parent for mask in masks}
+    return None if others or folder == image.path.parent else folder
+
+
+def from_manifest(
+    manifest: Path, suffixes: Sequence[str], columns: Sequence[str]
+) -> tuple[list[NamedFile], list[Case]]:
+    """`columns` are those that it must have, and whose files must exist."""
+    images, cases, root = [], [], manifest.parent
+    for row in read_csv(manifest, columns):
+        paths = {name: root / row[name].replace("\\", "/") for name in columns if row[name]}
+        image, label = paths.get("image", root), paths.get("label")
+        for path in (image, label):
+            if path and not (path.is_file() if path is image else path.exists()):
+                raise InputError(f"{manifest} lists {path}, which is not a file. Mend it.")
         images.append(NamedFile.of(image, root, suffixes))
-        split = checked_split(row.get("split") or images[-1].split, root / MANIFEST)
-        cases.append(Case("", image, label if row["label"] else None, row.get("group", ""), split))
+        split = checked_split(row.get("split") or images[-1].split, manifest)
+        attributes = {name: row[name] for name in _ATTRIBUTES if row.get(name)}
+        patient = row.get("group") or row.get("well", "")  # A well's images show one spheroid.
+        cases.append(Case("", image, label, patient, split, attributes=attributes))
     return images, cases
 
 

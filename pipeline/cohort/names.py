@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from oncoseg.transforms.objects import INSTANCES
+
 _IMAGE_SUFFIX = re.compile(r"_(image|0000)$", re.IGNORECASE)
-_LABEL_SUFFIX = re.compile(r"_(label|mask|seg)$", re.IGNORECASE)
+_LABEL_SUFFIX = re.compile(r"_(label|mask|seg|instances)$", re.IGNORECASE)
 _LABEL_WORD = re.compile(r"(?i:(label|mask|seg)(s|map|mentations?|mented)?)(?![a-z])")
-_IMAGE_FOLDERS = {"images", "imagestr", "imagests"}
-_LABEL_FOLDERS = {"labels", "masks", "labelstr", "labelsts"}
+_IMAGE_FOLDERS = {"image", "images", "imagestr", "imagests"}
+_LABEL_FOLDERS = {"label", "labels", "mask", "masks", "labelstr", "labelsts"}
 _SPLIT_FOLDERS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -75,8 +77,16 @@ class NamedFile:
 
 def list_files(root: Path, suffixes: Sequence[str]) -> list[NamedFile]:
     paths = (path for path in _walk(root, ()) if path.name.lower().endswith(tuple(suffixes)))
-    files = (NamedFile.of(path, root, suffixes) for path in paths)
-    return [file for file in files if PROBABILITIES not in file.stem]
+    files = [NamedFile.of(path, root, suffixes) for path in paths]
+    # Numbered objects are read along with the mask that they lie beside.
+    beside = {
+        (file.folders, file.bare_stem + INSTANCES) for file in files if file.stem.endswith("_seg")
+    }
+    return [
+        file
+        for file in files
+        if PROBABILITIES not in file.stem and (file.folders, file.stem) not in beside
+    ]
 
 
 def case_names(files: Sequence[NamedFile]) -> list[str]:

@@ -19,13 +19,20 @@ from oncoseg.pipeline.hardware import side_by_side
 from oncoseg.pipeline.labels import Labels, label_channels
 from oncoseg.pipeline.progress import track
 from oncoseg.pipeline.storage import atomic, digest
-from oncoseg.transforms.geometry import affine_of, bounding_box, plain, reverse_axes
+from oncoseg.transforms.geometry import affine_of, bounding_box, like, plain, reverse_axes
+from oncoseg.transforms.objects import given_numbers
 
 _LAYOUT_VERSION = 1
-_CHUNK = 32
+_CHUNK_SIDES = {3: 128, 4: 32}  # By an array's axes, with the channels.
 _OPEN_FILES = 128
 _CHUNK_CACHE_BYTES = 2**21
-_ON_DISK = ("image", "label", "truth")
+# float16 holds scaled soft tissue to within 0.4 HU.
+_ON_DISK = {
+    "image": torch.float16,
+    "label": torch.float16,
+    "truth": torch.uint8,
+    "numbers": torch.int32,
+}
 
 
 class StoredImage:
@@ -93,7 +100,7 @@ class PreparedCases:
 
     def _steps(self, case: Case) -> list[Any]:
         ids = ("loading", "selection", "preprocessing", "indexing")
-        return [self.recipe[name] for name in (ids if case.split == "train" else ids[::2])]
+        return [self.recipe.get(name) for name in (ids if case.split == "train" else ids[::2])]
 
     def _write(self, case: Case) -> None:
         load, *steps = components.build(self._steps(case))
@@ -101,6 +108,8 @@ class PreparedCases:
         data["label"] = label_channels(data["label"], self.labels)
         if case.split != "train":
             data["truth"] = data.pop("label")
+            if (numbers := given_numbers(data["truth"])) is not None:
+                data["numbers"] = like(data["truth"], torch.from_numpy(numbers)[None])
         for step in filter(None, steps):
             data = components.apply(step, data)
         with atomic(self.path(case)) as partial, h5py.File(partial, "w", locking=False) as file:
@@ -112,9 +121,8 @@ class PreparedCases:
 
 
 def _write_image(file: h5py.File, key: str, image: MetaTensor) -> None:
-    # float16 holds scaled soft tissue to within 0.4 HU.
-    voxels = reverse_axes(plain(image)).to(torch.uint8 if key == "truth" else torch.float16).numpy()
-    chunks = (len(voxels), *np.minimum(voxels.shape[1:], _CHUNK))
+    voxels = reverse_axes(plain(image)).to(_ON_DISK[key]).numpy()
+    chunks = (len(voxels), *np.minimum(voxels.shape[1:], _CHUNK_SIDES[voxels.ndim]))
     dataset = file.create_dataset(key, voxels.shape, voxels.dtype, chunks=chunks)
     dataset.attrs["affine"] = affine_of(image)
     # Chunks that are never written take no room, and read as zeros.

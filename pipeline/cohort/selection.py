@@ -16,6 +16,7 @@ from oncoseg.pipeline.cohort.splits import (
 from oncoseg.pipeline.labels import Labels, label_each
 from oncoseg.pipeline.request import Request
 from oncoseg.pipeline.storage import Row, digest, write_csv
+from oncoseg.pipeline.task import Words
 from oncoseg.transforms.errors import InputError
 
 _MOST_UNNAMED_LABELS = 32
@@ -27,6 +28,7 @@ class Cohort:
     labels: Labels
     groups: list[Row]
     filter_counts: list[Row]
+    words: Words
 
     @property
     def digest(self) -> str:
@@ -53,7 +55,10 @@ class Cohort:
     def summary(self) -> str:
         sizes = ", ".join(f"{len(self.split(name))} {name}" for name in SPLITS)
         patients = len({case.patient for case in used(self.cases)})
-        lines = [f"Cohort: {sizes}, of {patients} patients. Labels: {', '.join(self.labels)}."]
+        lines = [
+            f"Cohort: {sizes}, of {patients} {self.words.patients}. "
+            f"Labels: {', '.join(self.labels)}."
+        ]
         for reason in dict.fromkeys(row["reason"] for row in self.left_out):
             names = [row["case"] for row in self.left_out if row["reason"] == reason]
             lines.append(f"  Left out, {reason}: {listing(names)}")
@@ -68,7 +73,7 @@ def select_cohort(
     on_forecast: Callable[[float], None],
 ) -> Cohort:
     task = request.task
-    cases = find_cases(folder, task.suffixes, request.option("group_pattern"))
+    cases = find_cases(folder, task, request.option("group_pattern"))
     take_census(cases, task, labels, on_forecast)
     labels = _checked_labels(labels, cases)
     if request.option("splits"):
@@ -89,7 +94,7 @@ def select_cohort(
             f"No training case has the label {listing(missing)}, so it cannot be learnt. "
             "Choose other --labels, or move such a case to train with --splits."
         )
-    return Cohort(cases, labels, task.count_groups(cases), filter_counts)
+    return Cohort(cases, labels, task.count_groups(cases), filter_counts, task.words)
 
 
 def _checked_labels(labels: Labels | None, cases: Sequence[Case]) -> Labels:

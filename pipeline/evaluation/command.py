@@ -9,11 +9,11 @@ from oncoseg.pipeline.cohort.census import take_census
 from oncoseg.pipeline.cohort.layouts import find_cases
 from oncoseg.pipeline.cohort.names import NamedFile, list_files
 from oncoseg.pipeline.cohort.splits import assign_splits, reuse_splits
-from oncoseg.pipeline.evaluation.scoreboard import Scoreboard, headline
+from oncoseg.pipeline.evaluation.scoreboard import Scoreboard
 from oncoseg.pipeline.hardware import side_by_side
 from oncoseg.pipeline.labels import label_each
 from oncoseg.pipeline.progress import say, track
-from oncoseg.pipeline.reports.page import GENERATED_NOTICE, write_report
+from oncoseg.pipeline.reports.page import write_report
 from oncoseg.pipeline.request import Request
 from oncoseg.pipeline.run_folder import REPORT, require_free_for_results
 from oncoseg.pipeline.storage import read_csv
@@ -27,7 +27,7 @@ def evaluate(request: Request) -> None:
     if not predictions.is_dir():
         raise InputError(f"--predictions {predictions} is not a folder. Check the path.")
     require_free_for_results(output_dir, ("cases.csv", "cohort.csv"))
-    cohort = find_cases(dataset_dir, task.suffixes, request.option("group_pattern"))
+    cohort = find_cases(dataset_dir, task, request.option("group_pattern"))
     cases = _in_split(request, cohort)
     files = _find_predictions(predictions, task.suffixes, cases, dataset_dir)
 
@@ -39,6 +39,7 @@ def evaluate(request: Request) -> None:
         assert case.label is not None
         image = task.read_image(case.image)
         truth, mask = task.read_mask(case.label, image), task.read_mask(files[case.name], image)
+        case.attributes = {**task.attributes(image), **case.attributes}
         in_truth, in_mask = mask_values(truth), mask_values(mask)
         true_values.update(in_truth)
         predicted_values.update(in_mask)
@@ -61,13 +62,18 @@ def evaluate(request: Request) -> None:
 
     left_out = [{"case": case.name, "reason": "no mask"} for case in cohort if not case.label]
     results = board.write(output_dir, labels or label_each(present or {1}), {"left_out": left_out})
-    notices = [GENERATED_NOTICE] if _is_from_generated_model(predictions) else []
+    notices = [task.words.generated_notice] if _is_from_generated_model(predictions) else []
     write_report(
-        output_dir / REPORT, "evaluation.html", notices=notices, left_out=left_out, **results
+        output_dir / REPORT,
+        "evaluation.html",
+        task.words,
+        notices=notices,
+        left_out=left_out,
+        **results,
     )
     if left_out:
         say(f"Left out, no mask: {listing([row['case'] for row in left_out])}")
-    say(headline(results["summary"]))
+    say(board.headline(results["summary"]))
     say(f"Report: {os.path.abspath(output_dir / REPORT)}")
 
 

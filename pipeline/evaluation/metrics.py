@@ -3,16 +3,22 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
-from oncoseg.pipeline.evaluation.detection import Detection, match_lesions
+from oncoseg.pipeline.evaluation.detection import Detection, Overlaps
 from oncoseg.pipeline.evaluation.surface import compare_surfaces
-from oncoseg.pipeline.labels import Labels, select
 from oncoseg.pipeline.storage import Row
 from oncoseg.transforms.geometry import bounding_box
+from oncoseg.transforms.objects import given_numbers, number_objects
 
 METRICS = ("dice", "iou", "precision", "recall", "accuracy", "hd95", "surface_dice")
+OBJECT_METRICS = ("mean_ap", "count_error")
 COUNTS = Detection._fields
-BOTH_EMPTY: Row = {**dict.fromkeys(METRICS, 1.0), "hd95": 0.0, **dict.fromkeys(COUNTS, 0)}
+BOTH_EMPTY: Row = {
+    **dict.fromkeys((*METRICS, "mean_ap"), 1.0),
+    **dict.fromkeys(("hd95", "count_error"), 0.0),
+    **dict.fromkeys(COUNTS, 0),
+}
 
 
 def dice(truth: np.ndarray, prediction: np.ndarray) -> float:
@@ -20,7 +26,23 @@ def dice(truth: np.ndarray, prediction: np.ndarray) -> float:
     return float(2 * np.count_nonzero(truth & prediction) / total) if total else 1.0
 
 
-def score_masks(truth: np.ndarray, prediction: np.ndarray, spacing: Sequence[float]) -> Row:
+def overlaps_of(pair: Sequence[np.ndarray], masks: Sequence[torch.Tensor] = ()) -> Overlaps:
+    """Of a true and a predicted boolean array, cut from `masks` that may number their objects."""
+    box = bounding_box(pair[0] | pair[1]) or (slice(1),) * pair[0].ndim
+    given = [given_numbers(mask) for mask in masks] or [None, None]
+    truth, prediction = (
+        number_objects(inside[box])[0] if numbers is None else numbers[box] * inside[box]
+        for inside, numbers in zip(pair, given, strict=True)
+    )
+    return Overlaps(truth, prediction)
+
+
+def score_masks(
+    truth: np.ndarray,
+    prediction: np.ndarray,
+    spacing: Sequence[float],
+    overlaps: Overlaps | None = None,
+) -> Row:
     """Every metric, for two boolean masks."""
     box = bounding_box(truth | prediction)
     if box is None:
@@ -30,6 +52,7 @@ def score_masks(truth: np.ndarray, prediction: np.ndarray, spacing: Sequence[flo
         int(np.count_nonzero(mask)) for mask in (true & predicted, true, predicted)
     )
     union = in_truth + in_prediction - hits
+    overlaps = overlaps or overlaps_of((true, predicted))
     return {
         "dice": dice(true, predicted),
         "iou": hits / union,
@@ -37,14 +60,7 @@ def score_masks(truth: np.ndarray, prediction: np.ndarray, spacing: Sequence[flo
         "recall": hits / max(in_truth, 1),
         "accuracy": 1 - (union - hits) / truth.size,
         **compare_surfaces(truth, prediction, spacing)._asdict(),
-        **match_lesions(true, predicted)._asdict(),
-    }
-
-
-def score_labels(
-    truth: np.ndarray, prediction: np.ndarray, spacing: Sequence[float], labels: Labels
-) -> dict[str, Row]:
-    return {
-        name: score_masks(select(truth, values), select(prediction, values), spacing)
-        for name, values in labels.items()
+        "mean_ap": overlaps.mean_ap(),
+        "count_error": abs(overlaps.predicted_count - overlaps.true_count),
+        **overlaps.detection()._asdict(),
     }

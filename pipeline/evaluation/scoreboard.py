@@ -10,12 +10,19 @@ import torch
 from monai.data import MetaTensor
 
 from oncoseg.pipeline.cohort.cases import Case
-from oncoseg.pipeline.evaluation.metrics import BOTH_EMPTY, COUNTS, METRICS, score_labels
+from oncoseg.pipeline.evaluation.metrics import (
+    BOTH_EMPTY,
+    COUNTS,
+    METRICS,
+    OBJECT_METRICS,
+    overlaps_of,
+    score_masks,
+)
 from oncoseg.pipeline.labels import Labels, select
 from oncoseg.pipeline.reports.figures import MOST_FIGURES, Figure, draw_case
 from oncoseg.pipeline.storage import Row, write_csv, write_json
 from oncoseg.pipeline.task import Task
-from oncoseg.transforms.geometry import spacing_of, voxels_of
+from oncoseg.transforms.geometry import like, spacing_of, voxels_of
 
 _RESAMPLES = 2000
 
@@ -35,39 +42,39 @@ def describe(values: Sequence[float], patients: Sequence[str]) -> Row:
     }
 
 
-def summarise(rows: Sequence[Row]) -> Row:
-    patients = [row["patient"] for row in rows]
-    summary: Row = {name: describe([row[name] for row in rows], patients) for name in METRICS}
-    lesions, found = (sum(row[name] for row in rows) for name in ("lesions", "lesions_found"))
-    summary["lesions"] = {
-        "total": lesions,
-        "found": found,
-        "sensitivity": found / lesions if lesions else None,
-        "false_positives_per_scan": describe([row["false_positives"] for row in rows], patients),
-    }
-    return summary
-
-
 class Scoreboard:
     """Collects cases from any thread, and keeps none of their voxels."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
+        self.metrics = (*METRICS, *OBJECT_METRICS) if task.counts_objects else METRICS
+        self._counts = {name: name.replace("objects", task.words.count_key) for name in COUNTS}
         self._scores: list[tuple[Case, dict[str, Row]]] = []
+        self._objects: list[Row] = []
         self._worst: list[tuple[float, Figure]] = []
         self._lock = threading.Lock()
 
     def add(
         self, case: Case, image: MetaTensor, truth: torch.Tensor, mask: torch.Tensor, labels: Labels
     ) -> None:
-        scores = score_labels(voxels_of(truth), voxels_of(mask), spacing_of(image), labels)
+        scores = {}
+        for name, values in labels.items():
+            true, predicted = (select(voxels_of(each), values) for each in (truth, mask))
+            overlaps = overlaps_of((true, predicted), (truth, mask))
+            scores[name] = score_masks(true, predicted, spacing_of(image), overlaps)
+            if self.task.counts_objects:
+                origin = {"case": case.name, **case.attributes, "label": name}
+                self._objects.extend([origin | row for row in overlaps.each_true_object()])
         self._scores.append((case, scores))
         dice = float(np.mean([row["dice"] for row in scores.values()] or [1.0]))
         if len(self._worst) == MOST_FIGURES and dice > self._worst[-1][0]:
             return
         values = [value for merged in labels.values() for value in merged] or [1]
-        truth, mask = (torch.from_numpy(select(voxels_of(m), values))[None] for m in (truth, mask))
-        figure = draw_case(self.task, case.name, image, truth, mask)
+        truth, mask = (
+            like(each, torch.from_numpy(select(voxels_of(each), values))[None])
+            for each in (truth, mask)
+        )
+        figure = draw_case(case.name, image, truth, mask)
         with self._lock:
             ranked = sorted(
                 [*self._worst, (dice, figure)], key=lambda item: (item[0], item[1].name)
@@ -75,25 +82,29 @@ class Scoreboard:
             self._worst = ranked[:MOST_FIGURES]
 
     def write(self, folder: Path, label_names: Iterable[str], extra: Row) -> dict[str, Any]:
-        """Write `metrics.csv` and `summary.json`, and return what the report shows of them."""
-        names = list(label_names)
+        """Write the tables and `summary.json`, and return what the report shows of them."""
         scores = sorted(self._scores, key=lambda item: item[0].name)
         by_label = {
-            name: [
-                {"case": case.name, "patient": case.patient, "label": name}
-                | own.get(name, BOTH_EMPTY)
-                for case, own in scores
-            ]
-            for name in names
+            name: [self._row(case, [own.get(name, BOTH_EMPTY)], label=name) for case, own in scores]
+            for name in label_names
         }
-        rows = [_over_labels(same_case) for same_case in zip(*by_label.values(), strict=True)]
-        summary = summarise(rows) | extra
+        rows = [
+            self._row(case, [own.get(name, BOTH_EMPTY) for name in by_label])
+            for case, own in scores
+        ]
+        summary = self._summarise(rows) | extra
         write_csv(folder / "metrics.csv", rows)
-        if len(names) > 1:
-            summary["labels"] = {name: summarise(own) for name, own in by_label.items()}
+        if len(by_label) > 1:
+            summary["labels"] = {name: self._summarise(own) for name, own in by_label.items()}
             write_csv(
                 folder / "metrics_by_label.csv", [row for own in by_label.values() for row in own]
             )
+        by_class = self._by_class(rows, summary)
+        if by_class:
+            write_csv(folder / "metrics_by_class.csv", by_class)
+        if self.task.counts_objects:
+            objects = sorted(self._objects, key=lambda row: row["case"])
+            write_csv(folder / "metrics_by_object.csv", objects, ("case",))
         write_json(folder / "summary.json", summary)
         by_name = {row["case"]: row for row in rows}
         figures = sorted(
@@ -101,23 +112,50 @@ class Scoreboard:
         )
         return {
             "summary": summary,
-            "metrics": METRICS,
+            "metrics": self.metrics,
+            "by_class": by_class,
             "scores": sorted(rows, key=lambda row: row["dice"]),
             "scores_by_case": by_name,
             "figures": figures,
         }
 
+    def headline(self, summary: Row) -> str:
+        words = self.task.words
+        dice, counts = summary["dice"], summary[words.count_key]
+        false = counts[f"false_positives_per_{words.image}"]["mean"]
+        mean_ap = f" Mean AP {summary['mean_ap']['mean']:.3f}." if "mean_ap" in summary else ""
+        return (
+            f"Dice {dice['mean']:.3f} (95 % interval {dice['ci95'][0]:.3f} to "
+            f"{dice['ci95'][1]:.3f}, {dice['n']} cases).{mean_ap} Found {counts['found']} of "
+            f"{counts['total']} {words.objects}, "
+            f"with {false:.1f} false positives per {words.image}."
+        )
 
-def headline(summary: Row) -> str:
-    dice, lesions = summary["dice"], summary["lesions"]
-    return (
-        f"Dice {dice['mean']:.3f} (95 % interval {dice['ci95'][0]:.3f} to {dice['ci95'][1]:.3f}, "
-        f"{dice['n']} cases). Found {lesions['found']} of {lesions['total']} lesions, with "
-        f"{lesions['false_positives_per_scan']['mean']:.1f} false positives a scan."
-    )
+    def _row(self, case: Case, scores: Sequence[Row], **columns: str) -> Row:
+        """The mean of a case's `scores`, which are one for each label."""
+        means = {name: float(np.mean([own[name] for own in scores])) for name in self.metrics}
+        totals = {key: sum(own[name] for own in scores) for name, key in self._counts.items()}
+        identity = {"case": case.name, "patient": case.patient, **case.attributes, **columns}
+        return identity | means | totals
 
+    def _summarise(self, rows: Sequence[Row]) -> Row:
+        patients, words = [row["patient"] for row in rows], self.task.words
+        total, found, false = ([row[key] for row in rows] for key in self._counts.values())
+        return {name: describe([row[name] for row in rows], patients) for name in self.metrics} | {
+            words.count_key: {
+                "total": sum(total),
+                "found": sum(found),
+                "sensitivity": sum(found) / sum(total) if sum(total) else None,
+                f"false_positives_per_{words.image}": describe(false, patients),
+            }
+        }
 
-def _over_labels(rows: Sequence[Row]) -> Row:
-    means = {name: float(np.mean([row[name] for row in rows])) for name in METRICS}
-    totals = {name: sum(row[name] for row in rows) for name in COUNTS}
-    return {"case": rows[0]["case"], "patient": rows[0]["patient"], **means, **totals}
+    def _by_class(self, rows: Sequence[Row], summary: Row) -> list[Row]:
+        """Add each class to `summary`, and return a row of means for each."""
+        table = []
+        for name in sorted({row["class"] for row in rows if "class" in row}):
+            own = self._summarise([row for row in rows if row.get("class") == name])
+            summary.setdefault("classes", {})[name] = own
+            means = {metric: own[metric]["mean"] for metric in self.metrics}
+            table.append({"class": name, "cases": own["dice"]["n"], **means})
+        return table

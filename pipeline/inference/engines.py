@@ -14,6 +14,7 @@ from oncoseg.pipeline.inference import openvino_engine
 from oncoseg.transforms.errors import InputError
 
 Ranges = Mapping[str, list[float]]
+_FOLDABLE = ((nn.Conv2d, nn.BatchNorm2d), (nn.Conv3d, nn.BatchNorm3d))
 
 
 class Engine(nn.Module):
@@ -74,9 +75,8 @@ def _normalised_convolutions(network: nn.Module) -> Iterator[tuple[nn.Sequential
     for module in network.modules():
         if isinstance(module, nn.Sequential):
             for index in range(len(module) - 1):
-                if isinstance(module[index], nn.Conv2d | nn.Conv3d) and isinstance(
-                    module[index + 1], nn.BatchNorm2d | nn.BatchNorm3d
-                ):
+                # Not subclasses: one of timm's holds the activation too.
+                if (type(module[index]), type(module[index + 1])) in _FOLDABLE:
                     yield module, index
 
 

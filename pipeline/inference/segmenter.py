@@ -64,8 +64,8 @@ class Segmenter:
         return components.apply(self.postprocessing, predicted)["pred"]
 
     @staticmethod
-    def probabilities(predicted: Data) -> list[torch.Tensor]:
+    def probabilities(predicted: Data, label_count: int) -> list[torch.Tensor]:
         """Each label's probabilities on the scan's own grid."""
         scan = predicted["scan"]
-        channels = plain(predicted["pred"]).split(1)
+        channels = plain(predicted["pred"])[:label_count].split(1)
         return [like(scan, resample(c.sigmoid(), scan.shape[1:]).clamp_(0, 1)) for c in channels]

@@ -1,5 +1,6 @@
 """Sliding windows over the parts of an image that can hold something."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -47,6 +48,8 @@ class TiledInferer(Inferer):
         margin: the voxels of context around what is not skipped.
         fixed: keep windows at `roi_size`, and lay them over the whole image, not the region.
         flips: average over mirror images, at twice the work.
+        blend: if false, each voxel is taken from the window that it lies deepest in, and the
+            image is reflected at its edges. That holds no second copy of a large image.
     """
 
     def __init__(
@@ -57,6 +60,7 @@ class TiledInferer(Inferer):
         margin: int = 4,
         fixed: bool = False,
         flips: bool = False,
+        blend: bool = True,
     ) -> None:
         if len(roi_size) != len(overlap) or min(roi_size) < 1 or min(*overlap, margin) < 0:
             raise ValueError(f"roi_size {roi_size} and overlap {overlap} need a size for each axis")
@@ -65,6 +69,7 @@ class TiledInferer(Inferer):
         self.margin = margin
         self.fixed = fixed
         self.flips = flips
+        self.blend = blend
 
     def __call__(
         self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any
@@ -79,12 +84,32 @@ class TiledInferer(Inferer):
         return outputs[0][None] if len(outputs) == 1 else torch.stack(outputs)
 
     def _infer(self, image: torch.Tensor, network: Any, region: np.ndarray) -> torch.Tensor:
+        if not self.blend:
+            return self._stitch(image, network)
         if not isinstance(network, Cascade):
             return self._paste(image.shape[1:], *self._slide(image, network, region))
         pooled = network.pool(image[None])[0]
         coarse = self._paste(pooled.shape[1:], *self._slide(pooled, network.coarse, region))
         candidates = network.candidates(coarse[None])[0, 0].cpu().numpy()
         return self._outline(image, network, candidates)
+
+    def _stitch(self, image: torch.Tensor, network: Any) -> torch.Tensor:
+        shape, logits = image.shape[1:], None
+        multiples = getattr(network, "size_multiple", (_DEFAULT_MULTIPLE,) * len(shape))
+        axes = zip(shape, self.roi_size, self.overlap, multiples, strict=True)
+        for sides in itertools.product(*(_cuts(*axis) for axis in axes)):
+            seen, kept, within = zip(*sides, strict=True)
+            window = image[(slice(None), *seen)][None].float()
+            missing = [-side % m for side, m in zip(window.shape[2:], multiples, strict=True)]
+            for axis, count in enumerate(missing, start=2):
+                if count:
+                    indices = np.pad(np.arange(window.shape[axis]), (0, count), "symmetric")
+                    window = window.index_select(axis, torch.from_numpy(indices).to(image.device))
+            part = self._predict(network, window)[0][(slice(None), *within)]
+            logits = filled(len(part), shape, NOTHING, image.device) if logits is None else logits
+            logits[(slice(None), *kept)] = part
+        assert logits is not None
+        return logits
 
     def _outline(
         self, image: torch.Tensor, network: Cascade, candidates: np.ndarray
@@ -111,7 +136,9 @@ class TiledInferer(Inferer):
                 slice(side.start - at, side.stop - at) for side, at in zip(box, corner, strict=True)
             )
             is_shut = torch.from_numpy(~gate).to(image.device)
-            logits[(slice(None), *box)] = window[(slice(None), *inner)].masked_fill(is_shut, NOTHING)
+            logits[(slice(None), *box)] = window[(slice(None), *inner)].masked_fill(
+                is_shut, NOTHING
+            )
         return logits
 
     def _slide(
@@ -199,6 +226,16 @@ class TiledInferer(Inferer):
         assert shared is not None
         logits[(slice(None), *shared[0])] = window[(slice(None), *shared[1])]
         return logits
+
+
+def _cuts(length: int, largest: int, overlap: int, multiple: int) -> list[tuple[slice, ...]]:
+    """For each window on one axis: what it sees, what is kept of it, and where that is in it."""
+    size, step, count = fit_windows(length, largest, overlap, multiple)
+    seams = [0, *(n * step + (size - step) // 2 for n in range(1, count)), length]
+    return [
+        (slice(n * step, n * step + size), slice(low, high), slice(low - n * step, high - n * step))
+        for n, (low, high) in enumerate(itertools.pairwise(seams))
+    ]
 
 
 def _size(box: Box) -> int:

@@ -1,4 +1,4 @@
-"""Learning curves as SVG."""
+"""Learning curves and growth curves, as SVG."""
 
 import io
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ _PANELS = {
     "val_dice": "Validation Dice",
     "learning_rate": "Learning rate",
 }
+_MOST_NAMED_WELLS = 10  # Past this the colours repeat.
 
 
 def draw_curves(history: Sequence[Row], best_epoch: int) -> str:
@@ -29,6 +30,28 @@ def draw_curves(history: Sequence[Row], best_epoch: int) -> str:
         axes.set(title=title, xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
+    return _as_svg(figure)
+
+
+def draw_growth(rows: Sequence[Row], column: str, time_unit: str) -> str:
+    """A line for each well."""
+    figure = Figure(figsize=(9, 4), layout="constrained")
+    axes = figure.subplots()
+    wells = list(dict.fromkeys(row["well"] for row in rows))
+    for well in wells:
+        own = [row for row in rows if row["well"] == well]
+        axes.plot([row["time"] for row in own], [row[column] for row in own], "o-")
+    axes.set(ylabel=column.replace("_", " "), ylim=(0, None))
+    axes.set_xlabel(f"Time ({time_unit})" if time_unit else "Time")
+    axes.spines[["top", "right"]].set_visible(False)
+    if len(wells) <= _MOST_NAMED_WELLS:
+        legend = figure.legend(axes.lines, wells, loc="outside right upper", frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return _as_svg(figure)
+
+
+def _as_svg(figure: Figure) -> str:
     file = io.StringIO()
     figure.savefig(
         file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))

@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from monai.data import MetaTensor
 
-from oncoseg.pipeline.reports.overlays import PLANES, PREDICTION_COLOUR, TRUTH_COLOUR, draw_plane
+from oncoseg.pipeline.reports.overlays import (
+    PLANES,
+    PREDICTION_COLOUR,
+    TRUTH_COLOUR,
+    ct_window,
+    draw_plane,
+)
+from oncoseg.pipeline.reports.panels import draw_panels
 from oncoseg.pipeline.reports.surfaces import Mesh, mesh_objects
-from oncoseg.pipeline.task import Task
 from oncoseg.transforms.geometry import spacing_of, voxels_of
 from oncoseg.transforms.objects import MaskObject, find_objects
 
@@ -24,13 +29,14 @@ class Figure:
 
 
 def draw_case(
-    task: Task,
     name: str,
     image: MetaTensor,
     truth: torch.Tensor | None = None,
     prediction: torch.Tensor | None = None,
 ) -> Figure:
-    """Cut through the largest true object, else the largest predicted one."""
+    """A scan is cut through the largest true object, else the largest predicted one."""
+    if image.ndim == 3:
+        return Figure(name, draw_panels(image, truth, prediction), [])
     voxels, spacing = voxels_of(image), spacing_of(image)
     masks = [
         (voxels_of(mask), colour)
@@ -40,7 +46,7 @@ def draw_case(
     objects = [list(find_objects(mask, _MOST_SURFACES)) for mask, _ in masks]
     focus = next((own[0] for own in objects if own), None)
     centre = _widest_planes(focus) if focus else [length // 2 for length in voxels.shape]
-    grey_range = task.display_range(voxels[focus.box][focus.inside] if focus else np.zeros(1))
+    grey_range = ct_window(voxels[focus.box][focus.inside].mean() if focus else 0)
     planes = {
         plane: draw_plane(voxels, masks, spacing, axis, centre[axis], grey_range)
         for plane, axis in PLANES.items()

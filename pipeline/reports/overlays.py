@@ -12,6 +12,14 @@ TRUTH_COLOUR = (0, 200, 255)
 PREDICTION_COLOUR = (255, 150, 0)
 PLANES = {"Axial": 2, "Coronal": 1, "Sagittal": 0}
 _PIXELS = 340
+_LUNG_BELOW_HU, _BONE_ABOVE_HU = -250, 250
+
+
+def ct_window(hu: float) -> tuple[float, float]:
+    """The lung, soft-tissue or bone window, for a lesion of this density."""
+    if hu < _LUNG_BELOW_HU:
+        return -1200, 200
+    return (-160, 240) if hu < _BONE_ABOVE_HU else (-450, 1300)
 
 
 def draw_plane(
@@ -40,6 +48,10 @@ def draw_plane(
     for mask, colour in outlines:
         inside = fit(cut(mask) != 0) > 100
         pixels[ndimage.maximum_filter(inside, 3) & ~ndimage.minimum_filter(inside, 2)] = colour
+    return as_data_uri(pixels)
+
+
+def as_data_uri(pixels: np.ndarray, kind: str = "JPEG") -> str:
     file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "JPEG", quality=85, subsampling=0)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    Image.fromarray(pixels).save(file, kind, quality=85, subsampling=0, compress_level=3)
+    return f"data:image/{kind.lower()};base64,{base64.b64encode(file.getvalue()).decode()}"

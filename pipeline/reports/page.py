@@ -6,12 +6,9 @@ from typing import Any
 import jinja2
 
 from oncoseg.pipeline.reports.overlays import PREDICTION_COLOUR, TRUTH_COLOUR
+from oncoseg.pipeline.reports.panels import AGREEMENT_COLOURS
 from oncoseg.pipeline.storage import write_text
-
-GENERATED_NOTICE = (
-    "This model was trained on generated data, not on patients. It shows how oncoseg works, and "
-    "must not be used on real scans."
-)
+from oncoseg.pipeline.task import Words
 
 
 def _cell(value: Any) -> str:
@@ -24,12 +21,17 @@ def _cell(value: Any) -> str:
     return str(value)
 
 
-def write_report(path: Path, template: str, **content: Any) -> None:
+def write_report(path: Path, template: str, words: Words, **content: Any) -> None:
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["cell"] = _cell
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals.update(truth_colour=TRUTH_COLOUR, prediction_colour=PREDICTION_COLOUR)
+    environment.globals.update(
+        truth_colour=TRUTH_COLOUR,
+        prediction_colour=PREDICTION_COLOUR,
+        agreement_colours=AGREEMENT_COLOURS,
+        words=words,
+    )
     write_text(path, environment.get_template(template).render(content))

@@ -13,12 +13,17 @@ from oncoseg.pipeline import components
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.prepared import PreparedCases
 from oncoseg.transforms.errors import InputError
+from oncoseg.transforms.geometry import plain
 
 _HARD_NEGATIVES_KEPT = 256
 
 
+def build_sampler(recipe: Mapping[str, Any]) -> Any:
+    return components.build(recipe.get("cuboids") or recipe["patches"])
+
+
 class Batches:
-    """Cuts the recipe's `cuboids` from prepared cases, and applies its `augmentation`.
+    """Cuts the recipe's `cuboids` or `patches` from prepared cases, and applies its `augmentation`.
 
     Cuboids that list their `corners` are gone through once an epoch. Others are drawn at random.
     """
@@ -30,9 +35,9 @@ class Batches:
         self.prepared = prepared
         self.seed = seed
         self.size: int = recipe["batch_size"]
-        self.cuboids = components.build(recipe["cuboids"])
+        self.cuboids = build_sampler(recipe)
         self.augmentation = components.build(recipe["augmentation"])
-        self.hard_negative_share: float = recipe["hard_negatives"]
+        self.hard_negative_share: float = recipe.get("hard_negatives", 0)
         self.hard_negatives: deque[tuple[int, list[float]]] = deque(maxlen=_HARD_NEGATIVES_KEPT)
         self._last_places: list[tuple[int, list[float] | None]] = []
         self.listed = None
@@ -58,7 +63,10 @@ class Batches:
         samples = self._listed(step) if self.listed else self._random(random)
         if self.augmentation:
             samples = [components.apply(self.augmentation, sample) for sample in samples]
-        return {key: torch.stack([sample[key] for sample in samples]) for key in ("image", "label")}
+        return {
+            key: torch.stack([plain(sample[key]) for sample in samples])
+            for key in ("image", "label")
+        }
 
     def note_mistakes(self, logits: torch.Tensor | list[torch.Tensor], label: torch.Tensor) -> None:
         """Remember the last batch's lesion-free cuboids in which any stage saw a lesion."""

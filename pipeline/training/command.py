@@ -1,5 +1,6 @@
 """`train.json`: start a run, resume it, or say that it is finished."""
 
+import math
 import os
 from contextlib import closing
 from pathlib import Path
@@ -33,7 +34,9 @@ def train(request: Request) -> None:
         budget.resume(progress.seconds, progress.budget_minutes)
         setup = set_up(request, folder, budget, device)
         if setup.run.is_finished and not _has_grown(budget, progress):
-            say("This run is finished. A larger --max_minutes or --max_epochs trains it further.")
+            further = "A larger --max_minutes or --max_epochs trains it further."
+            further = "It stopped early." if progress.stopped_early else further
+            say(f"This run is finished. {further}")
             say(f"Report: {os.path.abspath(folder / REPORT)}")
             return
         for setting, choice in setup.run.plan.items():
@@ -53,7 +56,8 @@ def _fit(fitting: Fitting, progress: Progress, state: dict[str, object] | None) 
     batches = fitting.prepare()
     loop = fitting.loop(batches, progress)
     if batches.listed:
-        say(f"{len(batches.listed)} training cuboids, {batches.steps_per_epoch} steps an epoch.")
+        samples = "cuboids" if "cuboids" in run.recipe else "images"
+        say(f"{len(batches.listed)} training {samples}, {batches.steps_per_epoch} steps an epoch.")
     where = hardware.describe_device(fitting.device)
     if budget.minutes is not None:
         say(f"Training on {where}. {duration(budget.left)} of the budget are left.")
@@ -79,7 +83,7 @@ def _fit(fitting: Fitting, progress: Progress, state: dict[str, object] | None) 
 
 def _has_grown(budget: Budget, progress: Progress) -> bool:
     """Whether a finished run has more to spend than it was given."""
-    if budget.epochs is not None and budget.epochs <= len(progress.history):
+    if progress.stopped_early or (budget.epochs or math.inf) <= len(progress.history):
         return False
     if budget.minutes is None:
         return True

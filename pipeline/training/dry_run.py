@@ -12,7 +12,7 @@ from oncoseg.pipeline.reports.page import write_report
 from oncoseg.pipeline.run_folder import REPORT
 from oncoseg.pipeline.storage import write_json
 from oncoseg.pipeline.training.fitting import Fitting
-from oncoseg.transforms.geometry import plain
+from oncoseg.transforms.geometry import like, plain
 
 PLAN = "plan.json"
 _CASES_TRIED = 3
@@ -50,13 +50,14 @@ def dry_run(fitting: Fitting, folder: Path) -> None:
         assert case.label is not None
         image = task.read_image(case.image)
         channels = label_channels(task.read_mask(case.label, image), cohort.labels)
-        return draw_case(task, case.name, image, truth=plain(channels).any(0, keepdim=True))
+        return draw_case(case.name, image, like(channels, plain(channels).any(0, keepdim=True)))
 
     cohort.write(folder)
     write_json(folder / PLAN, {"plan": fitting.run.plan, "estimates": estimates})
     write_report(
         folder / REPORT,
         "dry_run.html",
+        task.words,
         notices=["These are generated data, not patients."] if fitting.run.generated else [],
         facts=fitting.facts() | costs,
         cohort=cohort,

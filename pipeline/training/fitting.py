@@ -11,20 +11,20 @@ from torch import nn
 from oncoseg.pipeline import components, hardware
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.prepared import PreparedCases
-from oncoseg.pipeline.evaluation.scoreboard import headline
 from oncoseg.pipeline.inference.segmenter import Segmenter
 from oncoseg.pipeline.progress import duration, say
 from oncoseg.pipeline.reports.curves import draw_curves
-from oncoseg.pipeline.reports.page import GENERATED_NOTICE, write_report
+from oncoseg.pipeline.reports.page import write_report
 from oncoseg.pipeline.request import Request
-from oncoseg.pipeline.run_folder import REPORT, load_network
+from oncoseg.pipeline.run_folder import REPORT, Run, load_network
 from oncoseg.pipeline.storage import Row
-from oncoseg.pipeline.training.batches import Batches
+from oncoseg.pipeline.training.batches import Batches, build_sampler
 from oncoseg.pipeline.training.budget import VALIDATION_SHARE, Budget
 from oncoseg.pipeline.training.forecast import Forecast, time_step, voxel_count
 from oncoseg.pipeline.training.learner import Learner
 from oncoseg.pipeline.training.loop import Loop, Progress
 from oncoseg.pipeline.training.planning import Setup
+from oncoseg.pipeline.training.pretrained import find_weights
 from oncoseg.pipeline.training.scoring import score_test_split
 from oncoseg.pipeline.training.tuning import Tuner, combinations
 from oncoseg.pipeline.training.validation import validate
@@ -45,9 +45,10 @@ class Fitting:
         if setup.is_new and request.option("init_from"):
             self.network = load_network(request.option("init_from"), recipe["network_def"])
         else:
-            self.network = components.build(recipe["network_def"])
+            start = _pretrained(request, self.run) if setup.is_new else {}
+            self.network = components.build(recipe["network_def"], **start)
         self.learner = Learner(self.network, recipe, device)
-        self._require_fitting_cuboids(components.build(recipe["cuboids"]).size)
+        self._require_fitting_cuboids(build_sampler(recipe).size)
         cache = request.option("cache_dir") or folder / "cache"
         self.prepared = PreparedCases(cache, recipe, self.run.labels)
 
@@ -88,6 +89,7 @@ class Fitting:
             validate=lambda: self._validate(self.validation_cases),
             validation_cost=lambda: self.forecast.validation(self.validation_cases),
             reserve=lambda: self._tuning_seconds() + self.testing_seconds(),
+            patience=self.run.recipe.get("patience"),
         )
 
     def conclude(self, progress: Progress) -> None:
@@ -95,7 +97,13 @@ class Fitting:
         run, network = self.run, load_network(self.folder, self.run.recipe["network_def"])
         deadline = time.time() + self.budget.left - self.testing_seconds()
         tuning = Tuner(
-            run, network, self.device, self.prepared, self.validation_cases, deadline
+            run,
+            network,
+            self.device,
+            self.prepared,
+            self.validation_cases,
+            deadline,
+            self.task.counts_objects,
         ).tune()
         segmenter = Segmenter(run.model(), network, self.device, int8_ranges=run.int8_ranges)
         board, extra = score_test_split(self.task, run, self.cohort, segmenter)
@@ -104,7 +112,8 @@ class Fitting:
         write_report(
             self.folder / REPORT,
             "training.html",
-            notices=[GENERATED_NOTICE] if run.generated else [],
+            self.task.words,
+            notices=[self.task.words.generated_notice] if run.generated else [],
             facts=self.facts()
             | {
                 "Training": f"{len(progress.history)} epochs, {progress.step} steps, "
@@ -119,7 +128,7 @@ class Fitting:
             **results,
         )
         source = " on generated data" if run.generated else ""
-        say(f"Test split{source}: {headline(results['summary'])}")
+        say(f"Test split{source}: {board.headline(results['summary'])}")
         say(f"Report: {os.path.abspath(self.folder / REPORT)}")
 
     def facts(self) -> Row:
@@ -128,6 +137,7 @@ class Fitting:
         )
         return {
             "Recipe": self.run.origin["options"]["preset"] or "default",
+            **self._encoder_fact(),
             "Labels": ", ".join(labels),
             "Device": hardware.describe_device(self.device),
         }
@@ -135,16 +145,24 @@ class Fitting:
     def plan_rows(self) -> list[Row]:
         return [{"setting": name, **choice} for name, choice in self.run.plan.items()]
 
+    def _encoder_fact(self) -> Row:
+        encoder = self.run.recipe["network_def"].get("encoder")
+        options = self.run.origin["options"]
+        start = "ImageNet" if options.get("pretrained") else "random"
+        start = "another run's" if options["init_from"] else start
+        return {"Encoder": f"{encoder}, from {start} weights"} if encoder else {}
+
     def _to_prepare(self) -> list[Case]:
         return [*self.cohort.split("train"), *self.validation_cases]
 
-    def _validate(self, cases: Sequence[Case]) -> float:
+    def _validate(self, cases: Sequence[Case]) -> Row:
         network: nn.Module = self.learner.kept
         segmenter = Segmenter(self.run.model(), network, self.device, "torch")
         started = time.time()
-        dice = validate(segmenter, self.prepared, cases)
+        loss = self.learner.loss if self.run.recipe.get("patience") else None
+        scores = validate(segmenter, self.prepared, cases, loss)
         self.forecast.seconds_a_voxel = (time.time() - started) / voxel_count(cases)
-        return dice
+        return scores
 
     def _affordable_cases(self) -> int:
         cases = self.validation_cases
@@ -163,7 +181,16 @@ class Fitting:
     def _require_fitting_cuboids(self, size: Sequence[int]) -> None:
         multiples = getattr(self.network, "size_multiple", (1,) * len(size))
         if any(side % multiple for side, multiple in zip(size, multiples, strict=True)):
+            option = "cuboid_size" if "cuboids" in self.run.recipe else "patch_size"
             raise InputError(
-                f"--cuboid_size {','.join(map(str, size))} does not fit the network. "
+                f"--{option} {','.join(map(str, size))} does not fit the network. "
                 f"Give multiples of {','.join(map(str, multiples))}."
             )
+
+
+def _pretrained(request: Request, run: Run) -> dict[str, str | None]:
+    """The network's argument for its encoder's first weights. The stored recipe never has it."""
+    encoder = run.recipe["network_def"].get("encoder")
+    if not (encoder and run.origin["options"].get("pretrained")):
+        return {}
+    return {"weights": find_weights(encoder, request.option("pretrained") or True)}

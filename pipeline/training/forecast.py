@@ -14,10 +14,11 @@ from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.training.learner import Learner
 
 # Measured on two cores. They only size the reserve at the end of a budget.
-_SCORING_SECONDS_A_CASE, _SCORING_SECONDS_A_VOXEL = 0.1, 4e-8
+_SCORING_SECONDS_A_CASE = {2: 0.01, 3: 0.1}  # By its axes.
+_SCORING_SECONDS_A_VOXEL = 4e-8
 _REPORT_SECONDS = 1.5
 _COMPILE_SECONDS, _COMPILE_SECONDS_A_WEIGHT = 1.5, 1e-7
-_FILTER_SECONDS_A_CASE, _FILTER_SECONDS_A_VOXEL = 0.005, 4e-9
+_FILTER_SECONDS_A_CASE, _FILTER_SECONDS_A_VOXEL = {2: 0.003, 3: 0.005}, 4e-9
 
 
 def voxel_count(cases: Sequence[Case]) -> int:
@@ -38,18 +39,16 @@ class Forecast:
         return _COMPILE_SECONDS + _COMPILE_SECONDS_A_WEIGHT * self.weights
 
     def tuning(self, cases: Sequence[Case], inferers: int, filters: int, int8: bool) -> float:
-        filtering = _FILTER_SECONDS_A_CASE * len(cases) + _FILTER_SECONDS_A_VOXEL * voxel_count(
-            cases
-        )
+        filtering = sum(_FILTER_SECONDS_A_CASE[len(case.shape)] for case in cases)
+        filtering += _FILTER_SECONDS_A_VOXEL * voxel_count(cases)
         passes = (2 * inferers - 1) * self.validation(cases)
         settings = self.compiling() + passes + inferers * filters * filtering
         quantising = 2 * self.compiling() + 1.5 * self.validation(cases)
         return settings * (inferers * filters > 1) + quantising * int8
 
     def testing(self, cases: Sequence[Case]) -> float:
-        scoring = _SCORING_SECONDS_A_CASE * len(cases) + _SCORING_SECONDS_A_VOXEL * voxel_count(
-            cases
-        )
+        scoring = sum(_SCORING_SECONDS_A_CASE[len(case.shape)] for case in cases)
+        scoring += _SCORING_SECONDS_A_VOXEL * voxel_count(cases)
         return self.compiling() + self.validation(cases) + scoring + _REPORT_SECONDS
 
 

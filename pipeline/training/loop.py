@@ -32,6 +32,9 @@ class Progress:
     history: list[Row] = field(default_factory=list)
     best_dice: float = -1.0
     best_epoch: int = 0
+    best_loss: float = math.inf
+    validations_since_best: int = 0
+    stopped_early: bool = False
     share_done: float = 0.0  # Of the time for training.
     seconds: float = 0.0
     validation_seconds: float = 0.0
@@ -57,9 +60,10 @@ class Loop:
     budget: Budget
     progress: Progress
     seed: int
-    validate: Callable[[], float]
+    validate: Callable[[], Row]
     validation_cost: Callable[[], float]
     reserve: Callable[[], float]
+    patience: int | None = None  # Validations without a better loss that end the run.
 
     def restore(self, state: dict[str, Any]) -> None:
         self.learner.load_state_dict(state["learner"])
@@ -84,7 +88,7 @@ class Loop:
         if budget.minutes and budget.minutes != progress.budget_minutes:
             progress.share_done = budget.earlier_seconds / (budget.minutes * 60)
         progress.budget_minutes, progress.budget_epochs = budget.minutes, budget.epochs
-        if self._epochs_are_done():
+        if self._epochs_are_done() or progress.stopped_early:
             return
         self._events = SummaryWriter(self.folder / "tensorboard", purge_step=self._epoch)
         self._bar = tqdm(total=1.0, leave=False, disable=None, bar_format="{bar:24} {desc}")
@@ -117,6 +121,7 @@ class Loop:
             if is_last or len(progress.epoch_losses) >= self.batches.steps_per_epoch:
                 is_last = is_last or self._epoch == self.budget.epochs
                 self._end_epoch(is_last)
+                is_last = is_last or progress.stopped_early
             elif now - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
                 self.save()
             self._show()
@@ -124,29 +129,26 @@ class Loop:
     def _record_step(self, output: Any) -> None:
         loss = output["loss"].item()
         if not math.isfinite(loss):
-            raise InputError(
-                f"The loss became {loss} in epoch {self._epoch}. {self.folder} keeps the last good "
-                "state. Train in a new --run_dir with a lower --optimizer::lr."
-            )
+            raise self._diverged(f"loss became {loss}")
         self.progress.step += 1
         self.progress.epoch_losses.append(loss)
         self.learner.update_average(self.progress.step)
         self.batches.note_mistakes(output["pred"], output["label"])
 
     def _end_epoch(self, is_last: bool) -> None:
-        progress, dice = self.progress, None
+        progress = self.progress
+        scores: Row = {"val_dice": None}
         learning_rate = self.learner.optimizer.param_groups[0]["lr"]
         if is_last or self._can_afford_validation():
             started = time.time()
-            dice = self.validate()
+            scores = self.validate()
             progress.validation_seconds += time.time() - started
-            self.learner.schedule.after_validation(dice)
-            if dice >= progress.best_dice:
-                progress.best_dice, progress.best_epoch = dice, self._epoch
-                save_tensors(self.folder / WEIGHTS, self.learner.kept_weights())
+            self.learner.schedule.after_validation(scores["val_dice"])
+            self._keep_if_best(scores)
+        dice = scores["val_dice"]
         values = {
             "train_loss": sum(progress.epoch_losses) / len(progress.epoch_losses),
-            "val_dice": dice,
+            **scores,
             "learning_rate": learning_rate,
         }
         for name, value in values.items():
@@ -162,8 +164,37 @@ class Loop:
         )
         progress.epoch_losses = []
         self.save()
-        say(line if is_last else f"{line}, {duration(self._seconds_left())} left")
+        if progress.stopped_early:
+            line += (
+                f". Stopping: the validation loss has not fallen since epoch {progress.best_epoch}."
+            )
+        say(
+            line
+            if is_last or progress.stopped_early
+            else f"{line}, {duration(self._seconds_left())} left"
+        )
         self._printed_at = time.time()
+
+    def _keep_if_best(self, scores: Row) -> None:
+        """By the loss where early stopping watches it, else by Dice."""
+        progress, loss = self.progress, scores.get("val_loss")
+        weights = self.learner.kept_weights()
+        if not all(weight.isfinite().all() for weight in weights.values()):
+            raise self._diverged("weights stopped being numbers")
+        if scores["val_dice"] >= progress.best_dice if loss is None else loss < progress.best_loss:
+            progress.best_dice, progress.best_epoch = scores["val_dice"], self._epoch
+            progress.best_loss = math.inf if loss is None else loss
+            progress.validations_since_best = 0
+            save_tensors(self.folder / WEIGHTS, weights)
+        else:
+            progress.validations_since_best += 1
+            progress.stopped_early = progress.validations_since_best == self.patience
+
+    def _diverged(self, how: str) -> InputError:
+        return InputError(
+            f"The {how} in epoch {self._epoch}. {self.folder} keeps the last good state. "
+            "Train in a new --run_dir with a lower --optimizer::lr."
+        )
 
     def _can_afford_validation(self) -> bool:
         if self.budget.minutes is None:

@@ -89,12 +89,15 @@ def _generate(request: Request, folder: Path) -> Path:
 
 
 def _origin(request: Request, generated: bool) -> dict[str, Any]:
-    metadata = request.bundle_dir / "metadata.json"
+    metadata, pretrained = request.bundle_dir / "metadata.json", request.option("pretrained")
+    # A demo needs no download.
+    start = {"pretrained": not generated if pretrained is None else bool(pretrained)}
     return {
         "options": {
             **{name: request.option(name) for name in ("preset", "labels", "seed")},
             "init_from": request.option("init_from") is not None,
             "dataset_dir": not generated,
+            **(start if "pretrained" in request.config else {}),
             **request.recipe_overrides,
         },
         "config": digest(request.recipe()),

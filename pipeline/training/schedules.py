@@ -40,6 +40,11 @@ class WarmupCosine:
         pass
 
 
+class Constant(WarmupCosine):
+    def before_step(self, progress: float) -> None:
+        pass
+
+
 class ReduceOnPlateau(ReduceLROnPlateau):
     """Keras's rule: multiply by `factor` once Dice has not risen for `patience` validations."""
 

@@ -25,7 +25,7 @@ def score_test_split(
 ) -> tuple[Scoreboard, Row]:
     """Return the scores, and what else belongs in `summary.json`."""
     board = Scoreboard(task)
-    cuboids, selection = components.build([run.recipe["cuboids"], run.recipe["selection"]])
+    cuboids, selection = components.build([*map(run.recipe.get, ("cuboids", "selection"))])
 
     def score(case: Case) -> list[float]:
         data = segmenter.predict(segmenter.read(case.image, case.label))

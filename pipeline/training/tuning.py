@@ -1,6 +1,7 @@
 """What is chosen on validation data once the weights are fixed."""
 
 import itertools
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,13 +13,14 @@ from torch import nn
 from oncoseg.pipeline import components
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.prepared import PreparedCases
-from oncoseg.pipeline.evaluation.metrics import dice
+from oncoseg.pipeline.evaluation.metrics import dice, overlaps_of
 from oncoseg.pipeline.hardware import int8_weight_bits
 from oncoseg.pipeline.inference.engines import choose_engine
 from oncoseg.pipeline.inference.quantisation import recording_ranges
-from oncoseg.pipeline.inference.segmenter import Segmenter
+from oncoseg.pipeline.inference.segmenter import Data, Segmenter
 from oncoseg.pipeline.run_folder import Run
 from oncoseg.pipeline.storage import Row
+from oncoseg.pipeline.training.batches import build_sampler
 from oncoseg.pipeline.training.validation import label_masks, load_whole
 from oncoseg.transforms.geometry import bounding_box, plain, read_window, scale_box
 
@@ -26,7 +28,8 @@ from oncoseg.transforms.geometry import bounding_box, plain, read_window, scale_
 _WORTH_A_CHANGE = 0.003
 _INT8_DICE_LOSS = 0.005
 _INT8_AGREEMENT = 0.99
-_CASES_FOR_RANGES = 4
+_FEWEST_CASES_FOR_RANGES, _VOXELS_FOR_RANGES = 4, 2**19
+_CPU = torch.device("cpu")
 
 
 def combinations(run: Run, part: str) -> list[dict[str, Any]]:
@@ -50,6 +53,7 @@ class Tuner:
         prepared: PreparedCases,
         cases: Sequence[Case],
         deadline: float,
+        counts_objects: bool = False,
     ) -> None:
         self.run = run
         self.network = network
@@ -57,12 +61,13 @@ class Tuner:
         self.prepared = prepared
         self.cases = cases
         self.deadline = deadline
+        self.counts_objects = counts_objects
 
     def tune(self) -> list[Row]:
         """Return the choices, with the evidence for each."""
-        self.run.reopen()
         choices = self._choose_settings()
-        if self.run.recipe["int8"] and choose_engine("auto", self.device) == "openvino":
+        # It is checked after training on a GPU too, for the laptops that the model will run on.
+        if self.run.recipe["int8"] and choose_engine("auto", _CPU) == "openvino":
             choices.append(self._try_int8())
         return choices
 
@@ -81,8 +86,7 @@ class Tuner:
                 data = segmenter.predict(whole)
                 for settings in filters:
                     segmenter.postprocessing = components.build(model["postprocessing"] | settings)
-                    pairs = label_masks(data, segmenter.mask(data), self.prepared)
-                    scores[-1].append(float(np.mean([dice(*pair) for pair in pairs])))
+                    scores[-1].append(self._score(data, segmenter.mask(data)))
             if time.time() > self.deadline:
                 break
         options = list(itertools.product(inferers, filters))
@@ -90,11 +94,21 @@ class Tuner:
         changes = [_count_changes(options[0], option) for option in options]
         best = int(np.argmax(means - _WORTH_A_CHANGE * np.array(changes)))
         self.run.tuned = dict(zip(("inferer", "postprocessing"), options[best], strict=True))
-        evidence = f"Dice {means[best]:.3f} on {len(scores)} cases, against {means[0]:.3f} untuned."
+        measure = "The mean of Dice and mean AP is" if self.counts_objects else "Dice"
+        evidence = (
+            f"{measure} {means[best]:.3f} on {len(scores)} cases, against {means[0]:.3f} untuned."
+        )
         chosen = options[best][0] | options[best][1]
         return [
             {"setting": name, "value": value, "reason": evidence} for name, value in chosen.items()
         ]
+
+    def _score(self, data: Data, mask: torch.Tensor) -> float:
+        pairs = label_masks(data, mask, self.prepared)
+        scores = [dice(*pair) for pair in pairs]
+        if self.counts_objects:
+            scores += [overlaps_of(pair, (data["truth"], mask)).mean_ap() for pair in pairs]
+        return float(np.mean(scores))
 
     def _try_int8(self) -> Row:
         row = {"setting": "int8", "value": False}
@@ -103,7 +117,7 @@ class Tuner:
         model = self.run.model()
         exact = Segmenter(model, self.network, self.device)
         ranges = self._ranges()
-        quick = Segmenter(model, self.network, self.device, int8_ranges=ranges)
+        quick = Segmenter(model, self.network, _CPU, int8_ranges=ranges)
         losses, agreements = [], []
         for case in self.cases:
             whole = load_whole(self.prepared, case)
@@ -124,9 +138,10 @@ class Tuner:
 
     def _ranges(self) -> dict[str, list[float]]:
         """Measured on cuboids, where the whole of each case would take as long as testing."""
-        cuboids = components.build(self.run.recipe["cuboids"])
+        cuboids = build_sampler(self.run.recipe)
+        count = max(_FEWEST_CASES_FOR_RANGES, _VOXELS_FOR_RANGES // math.prod(cuboids.size))
         with recording_ranges(self.network) as ranges, torch.no_grad():
-            for case in self.cases[:_CASES_FOR_RANGES]:
+            for case in self.cases[:count]:
                 whole = load_whole(self.prepared, case)
                 self.network(_around_truth(whole, cuboids.size)[None])
         return ranges

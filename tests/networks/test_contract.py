@@ -3,7 +3,20 @@
 import pytest
 import torch
 
-from oncoseg.networks import LeanUNet, PublishedUNet, TverskyCrossEntropyLoss, lean_unet
+from oncoseg.networks import (
+    EncoderDecoder,
+    HRNetSeg,
+    LeanUNet,
+    NestedUNet,
+    PlainCNN,
+    PlainUNet,
+    PublishedUNet,
+    TverskyCrossEntropyLoss,
+    WUNet,
+    lean_unet,
+)
+from oncoseg.pipeline.inference.engines import accelerate, choose_engine
+from oncoseg.pipeline.inference.tiling import TiledInferer
 
 NETWORKS = {
     "lean": lambda: LeanUNet(out_channels=2, channels=(8, 8, 16)),
@@ -18,7 +31,24 @@ NETWORKS = {
         contrast_mm=20,
         coarse_pooling=(2, 2, 1),
     ),
+    "plain CNN": lambda: PlainCNN(out_channels=2, channels=(8, 8, 16)),
+    "U-Net": lambda: PlainUNet(out_channels=2, channels=(8, 8, 16)),
+    "W-UNet": lambda: WUNet(out_channels=2, channels=(8, 8, 16)),
+    "UNet++": lambda: NestedUNet(out_channels=2, channels=(8,) * 5),
+    "four ResNet stages": lambda: EncoderDecoder(out_channels=2, decoder_channels=(16, 16, 8, 8)),
+    "VGG": lambda: on_encoder("vgg11"),
+    "MobileNetV1": lambda: on_encoder("mobilenetv1_100"),
+    "MobileViT": lambda: on_encoder("mobilevit_xxs"),
+    "DeepLabV3+": lambda: EncoderDecoder(
+        out_channels=2, architecture="DeepLabV3Plus", encoder="resnet10t", dropout=0.5
+    ),
+    "HRNet-Seg": lambda: HRNetSeg(out_channels=2, encoder="hrnet_w18_small", dropout=0.5),
 }
+CPU = torch.device("cpu")
+
+
+def on_encoder(name):
+    return EncoderDecoder(out_channels=2, encoder=name, decoder_channels=(8,) * 5)
 
 
 @pytest.fixture(params=NETWORKS)
@@ -27,17 +57,15 @@ def make(request):
     return NETWORKS[request.param]
 
 
-def sample(network):
-    sides = (multiple * n for multiple, n in zip(network.size_multiple, (3, 2, 5), strict=True))
-    return torch.rand(2, 1, *sides) * 0.05 + 0.14
+def sample(network, count=2):
+    sides = [multiple * n for multiple, n in zip(network.size_multiple, (3, 2, 5), strict=False)]
+    return torch.rand(count, 1, *sides) * 0.05 + 0.14 if sides[2:] else torch.rand(count, 3, *sides)
 
 
-def test_every_weight_gets_a_gradient(make):
+def test_every_weight_gets_a_gradient_from_a_batch_of_one(make):
     network = make()
-    image = sample(network)
-    TverskyCrossEntropyLoss()(
-        network(image), (image > 0.18).float().repeat(1, 2, 1, 1, 1)
-    ).backward()
+    image = sample(network, 1)
+    TverskyCrossEntropyLoss()(network(image), (image[:, [0, 0]] > 0.18).float()).backward()
     assert all(
         weight.grad is not None and weight.grad.isfinite().all() for weight in network.parameters()
     )
@@ -49,3 +77,18 @@ def test_the_state_dict_restores_it(make):
     image = sample(first)
     assert first(image).shape == (2, 2, *image.shape[2:])
     torch.testing.assert_close(first(image), second(image))
+
+
+@torch.no_grad()
+def test_the_fast_engine_gives_its_logits_at_an_odd_size(make, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {})  # float32 is exact.
+    network = make()
+    image = sample(network)
+    network(image)  # Gives batch norm something to fold.
+    axes = image.ndim - 2
+    inferer = TiledInferer(roi_size=[128] * axes, overlap=[0] * axes, blend=axes == 3)
+    odd = image[:1, :, 1:, 3:]
+    engines = ("plain", choose_engine("auto", CPU))
+    plain, fast = (inferer(odd, accelerate(network, engine, CPU)) for engine in engines)
+    assert plain.shape == (1, 2, *odd.shape[2:])
+    torch.testing.assert_close(fast, plain, atol=1e-3, rtol=1e-3)

@@ -1,15 +1,15 @@
 import pytest
 
+from oncoseg.bundles.ct3d.task import CtTask
 from oncoseg.pipeline.cohort.layouts import find_cases
 from oncoseg.transforms.errors import InputError
-from oncoseg.transforms.scan_files import SCAN_SUFFIXES
 
 
 def find(root, *names, pattern=None):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
-    return find_cases(root, SCAN_SUFFIXES, pattern)
+    return find_cases(root, CtTask(), pattern)
 
 
 def patients(root, *stems, **options):

@@ -12,7 +12,7 @@ from oncoseg.pipeline.request import Request
 
 def prepare(data, cache, **overrides):
     request = Request([CT3D / "train.json"], overrides)
-    case = find_cases(data, request.task.suffixes)[0]
+    case = find_cases(data, request.task)[0]
     take_census([case], request.task, None)
     case.split = "train"
     prepared = PreparedCases(cache, request.recipe(), {"1": [1]})

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scans import ball
 from scipy import ndimage
 
-from oncoseg.pipeline.evaluation.detection import match_lesions
-from oncoseg.pipeline.evaluation.metrics import score_masks
+from oncoseg.pipeline.evaluation.detection import Overlaps
+from oncoseg.pipeline.evaluation.metrics import overlaps_of, score_masks
 from oncoseg.pipeline.evaluation.scoreboard import describe
 
 SHAPE = (40, 30, 20)
@@ -61,7 +61,7 @@ def test_one_empty_is_the_worst_score(truth, prediction, counts):
         0
     ] * 5
     assert scores["hd95"] == pytest.approx(math.hypot(40, 60, 60))
-    assert (scores["lesions"], scores["false_positives"]) == counts
+    assert (scores["objects"], scores["false_positives"]) == counts
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_one_empty_is_the_worst_score(truth, prediction, counts):
     ],
 )
 def test_lesions_match_one_to_one_from_an_iou_of_a_tenth(truth, prediction, expected):
-    assert match_lesions(truth, prediction) == expected
+    assert overlaps_of((truth, prediction)).detection() == expected
 
 
 def test_the_interval_resamples_patients():
@@ -83,3 +83,26 @@ def test_the_interval_resamples_patients():
     assert np.diff(alone["ci95"])[0] == pytest.approx(2 * 1.96 * alone["sd"] / 50**0.5, rel=0.1)
     repeated = describe(np.tile(values, 4), list(map(str, range(50))) * 4)
     assert repeated["ci95"] == pytest.approx(alone["ci95"])
+
+
+def test_mean_ap_of_a_worked_example():
+    truth, prediction = np.zeros((2, 40, 10), int)
+    truth[:10], truth[10:20], truth[30:] = 1, 2, 3
+    prediction[:10], prediction[10:17], prediction[22:25] = 7, 4, 5
+    overlaps = Overlaps(truth, prediction)
+    # An IoU of 0.7 is a hit at four thresholds, and an IoU of 1 at all ten.
+    assert overlaps.mean_ap() == pytest.approx((4 * 2 / 4 + 6 * 1 / 5) / 10)
+    assert [row["iou"] for row in overlaps.each_true_object()] == pytest.approx([1, 0.7, 0])
+    assert Overlaps(truth * 0, truth * 0).mean_ap() == Overlaps(truth, truth).mean_ap() == 1
+    assert Overlaps(truth, truth * 0).mean_ap() == Overlaps(truth * 0, truth).mean_ap() == 0
+
+
+@given(st.integers(0, 1000))
+def test_mean_ap_equals_that_of_all_pairs(seed):
+    random = np.random.default_rng(seed)
+    truth = np.kron(random.permutation(12).reshape(3, 4), np.ones((9, 7), int))
+    prediction = np.roll(truth, random.integers(3), 0) * (random.random(truth.shape) < 0.9)
+    pairs = [(truth == a, prediction == b) for a in range(1, 12) for b in range(1, 12)]
+    iou = np.array([(a & b).sum() / (a | b).sum() for a, b in pairs])
+    hits = np.array([(iou > threshold / 100).sum() for threshold in range(50, 100, 5)])
+    assert Overlaps(truth, prediction).mean_ap() == pytest.approx(np.mean(hits / (22 - hits)))

@@ -82,3 +82,17 @@ def test_fixed_windows_never_show_the_network_padding(shape):
     inferer = TiledInferer(roi_size=(16, 16, 16), overlap=(8, 8, 8), fixed=True)
     inferer(torch.ones(1, 1, *shape), network)
     assert min(lowest) == 1
+
+
+@given(st.integers(1, 200), st.integers(1, 200), st.sampled_from([48, 64, 100]))
+def test_stitched_windows_equal_one_whole_window(width, height, side):
+    torch.manual_seed(0)
+    network, image = torch.nn.Conv2d(3, 2, 9, padding=4), torch.rand(1, 3, width, height)
+    with torch.no_grad():
+        tiled, whole = (
+            TiledInferer(roi_size=[size] * 2, overlap=[16, 16], blend=False)(image, network)
+            for size in (side, 256)
+        )
+    torch.testing.assert_close(tiled[..., :-4, :-4], whole[..., :-4, :-4])
+    assert tiled.shape == (1, 2, width, height)
+    assert tiled.min() > -5

@@ -31,7 +31,7 @@ class Work:
 
     def validate(self):
         self.now += self.validation_seconds
-        return 0.5
+        return {"val_dice": 0.5}
 
 
 @pytest.mark.parametrize("validation_seconds", [1, 15])
@@ -67,3 +67,14 @@ def test_the_plateau_rule_is_kerass():
         schedule.after_validation(dice)
         rates.append(optimizer.param_groups[0]["lr"])
     assert rates == [1, 1, 1, 0.5, 0.5]
+
+
+def test_early_stopping_keeps_the_epoch_with_the_lowest_loss(tmp_path):
+    recipe = Request([CT3D / "train.json"]).recipe({"small_lesion_voxels": 1})
+    learner = Learner(nn.Conv3d(1, 1, 1), recipe, torch.device("cpu"))
+    scores = ({"val_dice": loss, "val_loss": loss} for loss in (0.5, 0.6, 0.3, 0.4, 0.9, 0.1))
+    progress, budget = Progress(), Budget(None, 6, False, started=0)
+    loop = Loop(tmp_path, learner, Work(0), budget, progress, 0, scores.__next__, float, float, 2)
+    loop.run()
+    loop.run()
+    assert (len(progress.history), progress.best_epoch, progress.stopped_early) == (5, 3, True)

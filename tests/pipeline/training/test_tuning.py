@@ -22,6 +22,7 @@ def cohort(phantoms):
 @pytest.fixture
 def tuner(trained, cohort, tmp_path):
     run = load_run(trained)
+    run.reopen()
     prepared = PreparedCases(
         shutil.copytree(trained / "cache", tmp_path / "cache"), run.recipe, run.labels
     )

@@ -1,0 +1,1 @@
+"""Glands in colorectal histology."""

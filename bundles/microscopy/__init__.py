@@ -1,0 +1,1 @@
+"""What the three 2D bundles share."""

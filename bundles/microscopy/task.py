@@ -1,0 +1,130 @@
+"""What the shared pipeline needs to know about 2D images."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+
+from oncoseg.bundles.generation import write_generated
+from oncoseg.bundles.microscopy import measurements, outlines, planning
+from oncoseg.pipeline.cohort.cases import SPLITS, Case, used
+from oncoseg.pipeline.cohort.names import NamedFile
+from oncoseg.pipeline.labels import Labels
+from oncoseg.pipeline.options import Option, choice, number, several
+from oncoseg.pipeline.storage import Row
+from oncoseg.pipeline.task import Choice, Description
+from oncoseg.transforms.microscopy import image_files, reading
+from oncoseg.transforms.objects import INSTANCES
+
+DEMONSTRATION_ONLY = (
+    "This model was trained on generated data, not on real images. It shows how oncoseg works, "
+    "and must not be used on real ones."
+)
+
+
+class MicroscopyTask:
+    """A bundle's own task adds its name, its words and `make_image`, and sets what differs."""
+
+    object_name: ClassVar[str]
+    has_instances: ClassVar[bool]  # Whether a mask's values number objects, or are classes.
+    sizes: ClassVar[planning.Sizes]
+    generated_count: ClassVar[int]
+    qupath_type = "annotation"
+
+    counts_objects = True
+    suffixes = image_files.IMAGE_SUFFIXES
+    output_suffixes: ClassVar = {"png": ".png"}
+    probability_suffix = ".tif"
+    measurement_columns: tuple[str, ...] = measurements.COLUMNS
+    size_columns: tuple[str, ...] = ("area_px", "area_um2")
+    model_entries = ("scale", "encoder", "denoise", "contrast")
+    options: ClassVar = {
+        "encoder": Option(str, "NAME", "An encoder of timm, such as resnet34.a1_in1k."),
+        "scale": Option(number(float, 0.01, 8), "FACTOR", "Images are resized by this."),
+        "patch_size": Option(several(number(int, 1), 2), "X,Y", "Of training patches, in pixels."),
+        "denoise": Option(choice("off", "median", "gaussian"), "off|median|gaussian", "A filter."),
+        "contrast": Option(choice("off", "clahe", "equalise"), "off|clahe|equalise", "Enhance it."),
+    }
+
+    read_image = staticmethod(reading.read_image)
+
+    @staticmethod
+    def make_image(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A generated image and its mask."""
+        raise NotImplementedError
+
+    @property
+    def object_endings(self) -> tuple[str, ...]:
+        return ("_outlines.geojson", "_rois.zip", *[f"{INSTANCES}.tif"] * self.has_instances)
+
+    def generate(self, folder: Path, count: int | None = None, seed: int = 0) -> None:
+        write_generated(
+            folder,
+            self.generated_count if count is None else count,
+            "generated_{number:03}_{role}.png",
+            lambda number: self.make_image(np.random.default_rng([seed, number])),
+            image_files.write_pixels,
+            self.is_unedited,
+        )
+
+    def read_mask(self, path: Path, image: MetaTensor) -> MetaTensor:
+        return reading.read_mask(path, image, instances=self.has_instances)
+
+    @staticmethod
+    def write(path: Path, result: MetaTensor) -> None:
+        """A mask of a single label is white, so that any viewer shows it."""
+        pixels = reading.pixels_of(result)[..., 0]
+        image_files.write_pixels(path, pixels * 255 if result.meta.get("values") == [1] else pixels)
+
+    def write_objects(self, paths: Sequence[Path], mask: MetaTensor, rows: Sequence[Row]) -> None:
+        numbers = measurements.numbers_of(mask)
+        rings = outlines.trace(numbers)
+        outlines.write_geojson(paths[0], rings, rows, self.object_name, self.qupath_type)
+        outlines.write_rois(paths[1], rings, self.object_name)
+        if self.has_instances:
+            kind = np.uint16 if len(rows) < 2**16 else np.uint32
+            image_files.write_pixels(paths[2], numbers.astype(kind))
+
+    @staticmethod
+    def is_unedited(path: Path) -> bool:
+        is_image = path.name.lower().endswith(image_files.IMAGE_SUFFIXES)
+        return image_files.is_unedited(path) if is_image else outlines.is_unedited(path)
+
+    def identify(self, case: Case, file: NamedFile) -> None:
+        """Most images follow no conventions beyond the pipeline's."""
+
+    def attributes(self, image: MetaTensor) -> dict[str, str]:
+        return {}
+
+    def describe(self, image: MetaTensor, mask: MetaTensor, labels: Labels) -> Description:
+        objects = measurements.areas(mask, labels)
+        columns = {"width_px": image.shape[1], "height_px": image.shape[2], "objects": len(objects)}
+        return Description(columns, objects)
+
+    @staticmethod
+    def filter_training(cases: Sequence[Case], recipe: Mapping[str, Any]) -> list[Row]:
+        return []
+
+    @staticmethod
+    def count_groups(cases: Sequence[Case]) -> list[Row]:
+        counts = Counter((case.attributes.get("class", "all"), case.split) for case in used(cases))
+        names = sorted({name for name, _ in counts})
+        return [
+            {"class": name, **{split: counts[name, split] for split in SPLITS}} for name in names
+        ]
+
+    def plan(
+        self,
+        cases: Sequence[Case],
+        recipe: Mapping[str, Any],
+        device: torch.device,
+        minutes: float | None,
+    ) -> dict[str, Choice]:
+        return planning.plan(self.sizes, cases, recipe, device, minutes)
+
+    def measure(self, image: MetaTensor, mask: MetaTensor, labels: Labels) -> list[Row]:
+        return measurements.measure_objects(image, mask, labels, "volume_px" in self.size_columns)

@@ -1,0 +1,29 @@
+"""What is particular to nuclei."""
+
+import numpy as np
+from monai.data import MetaTensor
+
+from oncoseg.bundles.microscopy.planning import Sizes
+from oncoseg.bundles.microscopy.task import DEMONSTRATION_ONLY, MicroscopyTask
+from oncoseg.bundles.nuclei.fields import make_field
+from oncoseg.pipeline.task import Words
+from oncoseg.transforms.microscopy.reading import pixels_of
+
+
+class NucleiTask(MicroscopyTask):
+    name = "nuclei"
+    words = Words("image", "nuclei", "specimens", "px", "objects", DEMONSTRATION_ONLY)
+    object_name = "nucleus"
+    has_instances = True
+    sizes = Sizes(object_side=32, patch_side=128)
+    generated_count = 100
+    qupath_type = "detection"
+
+    make_image = staticmethod(make_field)
+
+    def attributes(self, image: MetaTensor) -> dict[str, str]:
+        """The image's type. Most of a field is background, so its median tells dark from bright."""
+        low, middle, high = np.percentile(pixels_of(image)[::4, ::4].mean(axis=2), [1, 50, 99])
+        if middle - low <= high - middle:
+            return {"class": "fluorescence"}
+        return {"class": "colour bright field" if len(image) > 1 else "grey bright field"}

@@ -1,0 +1,1 @@
+"""Tumour spheroids in bright-field wells."""

@@ -1,0 +1,37 @@
+"""For images at a higher magnification than the model has learnt."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from oncoseg.pipeline.inference.tiling import TiledInferer
+from oncoseg.transforms.microscopy.resizing import resize
+
+_SURE_LOGIT = 2.2  # A probability of 0.9.
+_WORTH_A_CHANGE = 1.5
+
+
+class ScaleSearchInferer(TiledInferer):
+    """Also tries a large image at a half, a quarter and so on, down to `smallest_side` pixels.
+
+    An object that is too large is missed, or found in shreds. A smaller scale is therefore taken if
+    it is sure of half as much area again.
+    """
+
+    def __init__(self, *, smallest_side: int, **tiling: Any) -> None:
+        super().__init__(**tiling)
+        self.smallest_side = max(smallest_side, 1)
+
+    def _infer(self, image: torch.Tensor, network: Any, region: np.ndarray) -> torch.Tensor:
+        best, smaller = super()._infer(image, network, region), image
+        while min(smaller.shape[1:]) >= 2 * self.smallest_side:
+            smaller = resize(smaller.cpu(), [side // 2 for side in smaller.shape[1:]])
+            logits = super()._infer(smaller.to(image.device), network, region)
+            if _sure_share(logits) > _WORTH_A_CHANGE * _sure_share(best):
+                best = logits
+        return best if best.shape[1:] == image.shape[1:] else resize(best.cpu(), image.shape[1:])
+
+
+def _sure_share(logits: torch.Tensor) -> float:
+    return float(torch.count_nonzero(logits[0] > _SURE_LOGIT)) / logits[0].numel()

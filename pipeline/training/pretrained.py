@@ -1,0 +1,36 @@
+"""An encoder's ImageNet weights, from their hub or a folder. Only a new run needs them."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from oncoseg.transforms.errors import InputError
+
+_FILES = ("{}.safetensors", "{}/model.safetensors")
+_REMEDY = "Train without them with --pretrained false."
+
+
+def find_weights(encoder: str, source: Literal[True] | Path) -> str:
+    """The file of timm's `encoder`. `source` is a folder, or True for the hub."""
+    if isinstance(source, Path):
+        files = [source / name.format(encoder) for name in _FILES]
+        if found := next(filter(Path.is_file, files), None):
+            return str(found)
+        raise InputError(
+            f"--pretrained {source} holds no weights for {encoder}. Save them as {files[0]}. "
+            + _REMEDY
+        )
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # MONAI may have imported it already.
+    address = f"timm/{encoder}", "model.safetensors"
+    cached = try_to_load_from_cache(*address)
+    try:
+        return cached if isinstance(cached, str) else hf_hub_download(*address)
+    except Exception as error:  # The hub, and each layer of the network below it, has its own.
+        raise InputError(
+            f"The pretrained weights {address[0]} cannot be fetched from Hugging Face "
+            f"({type(error).__name__}). Give a folder that holds {encoder}.safetensors with "
+            f"--pretrained FOLDER. {_REMEDY}"
+        ) from None

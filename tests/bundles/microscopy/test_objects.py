@@ -1,0 +1,91 @@
+"""Measurements and outlines."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+import roifile
+from hypothesis import given
+from hypothesis import strategies as st
+from monai.data import MetaTensor
+from scans import ball
+from scipy import ndimage
+from skimage import measure, morphology
+
+from oncoseg.bundles.microscopy import outlines
+from oncoseg.bundles.microscopy.measurements import measure_objects
+from oncoseg.transforms.microscopy.reading import from_pixels
+from oncoseg.transforms.objects import with_numbers
+
+
+def measured(numbers, pixel_size=None):
+    image = MetaTensor(from_pixels(numbers * 10), meta={"pixel_size_um": pixel_size})
+    mask = with_numbers(MetaTensor(from_pixels((numbers > 0).astype(np.uint8))), numbers.T)
+    return measure_objects(image, mask, {"1": [1]}, with_volume=True)
+
+
+def ragged(seed):
+    """Objects that touch, have holes, and meet the edges."""
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(40, 56)), 1.2)
+    return measure.label((field > -0.1) * (1 + (np.arange(56) > 30)))
+
+
+def area_of(rings):
+    areas = [abs(np.sum(r[:-1, 0] * r[1:, 1] - r[:-1, 1] * r[1:, 0])) / 2 for r in rings]
+    return areas[0] - sum(areas[1:])
+
+
+@pytest.mark.parametrize("pixel_size", [(2.0, 2.0), (1.0, 2.0)])
+def test_a_round_spheroid_in_micrometres(pixel_size):
+    (row,) = measured(ball((110, 210), (55, 105), 100, pixel_size[::-1]).astype(int), pixel_size)
+    expected = {
+        "area_um2": math.pi * 100**2,
+        "equivalent_diameter_um": 200,
+        "perimeter_um": math.pi * 200,
+        "volume_um3": math.pi / 6 * 200**3,
+        "circularity": 1,
+        "solidity": 1,
+    }
+    assert {name: row[name] for name in expected} == pytest.approx(expected, rel=0.015)
+    assert (row["centre_x_px"], row["centre_y_px"], row["touches_edge"]) == (105.5, 55.5, False)
+
+
+@given(st.integers(0, 1000))
+def test_measurements_equal_those_of_scikit_image(seed):
+    numbers = ragged(seed)
+    for row, region in zip(measured(numbers), measure.regionprops(numbers), strict=True):
+        assert (row["area_px"], row["mean_intensity"]) == (region.area, region.label * 10)
+        assert row["perimeter_px"] == pytest.approx(measure.perimeter_crofton(region.image))
+        if region.axis_minor_length > 1:
+            hull = morphology.convex_hull_image(region.image, offset_coordinates=False)
+            assert row["solidity"] == pytest.approx(region.area / hull.sum())
+
+
+@given(st.integers(0, 1000))
+def test_each_outline_encloses_just_its_pixels(seed):
+    numbers = ragged(seed)
+    for rings, region in zip(outlines.trace(numbers), measure.regionprops(numbers), strict=True):
+        assert area_of(rings) == region.area
+        assert [*rings[0].min(axis=0)[::-1], *rings[0].max(axis=0)[::-1]] == [*region.bbox]
+        assert all((ring[0] == ring[-1]).all() for ring in rings)
+
+
+@pytest.mark.parametrize("numbers", [ragged(0), np.zeros((5, 5), int)])
+def test_the_files_read_back_with_the_same_areas(tmp_path, numbers):
+    rings, rows = outlines.trace(numbers), measured(numbers)
+    geojson, rois = tmp_path / "a.geojson", tmp_path / "a.zip"
+    outlines.write_geojson(geojson, rings, rows, "gland", "annotation")
+    outlines.write_rois(rois, rings, "gland")
+    areas = [row["area_px"] for row in rows]
+    features = json.loads(geojson.read_text())["features"]
+    assert [area_of(map(np.array, f["geometry"]["coordinates"])) for f in features] == areas
+    paths = (roi.coordinates(multi=True) for roi in roifile.roiread(rois))
+    assert [area_of(np.vstack([ring, ring[0]]) for ring in path) for path in paths] == areas
+
+    assert outlines.is_unedited(geojson)
+    assert outlines.is_unedited(rois)
+    geojson.write_text(geojson.read_text().replace("Feature", "feature"))
+    roifile.roiwrite(rois, roifile.ImagejRoi.frompoints([[0, 0], [4, 4], [0, 4]]))
+    assert not outlines.is_unedited(geojson)
+    assert not outlines.is_unedited(rois)

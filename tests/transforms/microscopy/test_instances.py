@@ -1,0 +1,42 @@
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from scans import ball
+
+from oncoseg.transforms.microscopy import LogitsToObjectsd, MarkCoresd
+from oncoseg.transforms.objects import given_numbers, with_numbers
+
+SHAPE = (60, 40)
+
+
+def objects(planes, shape=SHAPE, **settings):
+    logits = torch.as_tensor(np.array(planes), dtype=torch.float32)
+    data = {"pred": logits, "scan": MetaTensor(torch.zeros(1, *shape))}
+    mask = LogitsToObjectsd(**settings)(data)["pred"]
+    return mask.numpy()[0], given_numbers(mask)
+
+
+def test_the_cores_of_touching_nuclei_part_them_again():
+    numbers = np.where(ball(SHAPE, (20, 20), 10, (1, 1)), 1, 2 * ball(SHAPE, (35, 20), 7, (1, 1)))
+    mask = with_numbers(MetaTensor(torch.from_numpy(numbers > 0)[None]), numbers)
+    target = MarkCoresd()({"label": mask})["label"].numpy()
+    _, parted = objects(target * 10 - 5)
+    assert parted.max() == 2
+    assert np.mean(parted == numbers) > 0.99
+    assert objects(target[:1] * 10 - 5)[1].max() == 1
+
+
+def test_specks_and_doubtful_objects_go_and_the_rest_are_numbered_from_one():
+    logits = np.full(SHAPE, -9.0)
+    logits[2:4, 2:4], logits[10:20, 10:20], logits[30:40, 10:20] = 9, 0.5, 9
+    logits[33:36, 13:16] = -9
+    _, numbers = objects([logits], min_area_px=10, min_confidence=0.8, fill_holes=True)
+    assert np.bincount(numbers.ravel())[1:].tolist() == [100]
+
+
+def test_each_label_is_drawn_on_the_images_own_grid():
+    logits = np.full((2, *SHAPE), -9.0)
+    logits[0, 10:20, 10:20] = logits[1, 20:30, 10:20] = 9
+    classes, numbers = objects(logits, (180, 120), values=(3, 7))
+    assert (classes[45, 45], classes[75, 45], numbers[45, 45], numbers[75, 45]) == (3, 7, 1, 2)
+    assert abs(np.count_nonzero(classes == 3) - 900) < 10

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import torch
+
+from oncoseg.transforms.microscopy import NormaliseImaged
+
+RANDOM = np.random.default_rng(0)
+RAMP = (np.linspace(20, 200, 80) + RANDOM.normal(0, 2, (1, 64, 80))).astype(np.uint8)
+
+
+def normalise(pixels, **settings):
+    return NormaliseImaged("image", **settings)({"image": torch.from_numpy(pixels)})["image"]
+
+
+@pytest.mark.parametrize("percentiles", [(0, 100), (1, 99)])
+def test_bit_depth_and_offset_do_not_matter(percentiles):
+    deep = RAMP.astype(np.uint16) * 13 + 900
+    shallow, deep = (normalise(pixels, percentiles=percentiles) for pixels in (RAMP, deep))
+    assert shallow.shape == (3, 64, 80)
+    torch.testing.assert_close(shallow, deep)
+
+
+def test_an_empty_field_is_not_stretched():
+    noise = RANDOM.normal(500, 5, (1, 64, 64)).astype(np.uint16)
+    assert normalise(noise, percentiles=(1, 99.8), noise_spans=16).max() < 0.5
+    assert not normalise(noise * 0 + 7, percentiles=(1, 99.8), noise_spans=16).any()
+
+
+@pytest.mark.parametrize("denoise", ["median", "gaussian"])
+def test_denoising_smooths(denoise):
+    assert (
+        normalise(RAMP, denoise=denoise).diff(dim=1).std() < normalise(RAMP).diff(dim=1).std() / 2
+    )
+
+
+@pytest.mark.parametrize("contrast", ["clahe", "equalise"])
+def test_contrast_spreads_a_dim_image(contrast):
+    dim = RAMP // 8
+    dim[0, 0, 0] = 255
+    assert normalise(dim, contrast=contrast).std() > 1.5 * normalise(dim).std()

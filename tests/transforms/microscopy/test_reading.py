@@ -1,0 +1,148 @@
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from scipy import ndimage
+
+from oncoseg.transforms.errors import InputError
+from oncoseg.transforms.microscopy.image_files import is_unedited, write_pixels
+from oncoseg.transforms.microscopy.reading import pixels_of, read_image, read_mask
+from oncoseg.transforms.objects import given_numbers
+
+DEEP = np.random.default_rng(0).integers(0, 2**16, (30, 40, 3), np.uint16)
+COLOUR = (DEEP >> 8).astype(np.uint8)
+NUMBERS = np.zeros((30, 40), np.uint8)
+NUMBERS[5:15, 5:15], NUMBERS[5:15, 15:25], NUMBERS[20:28, 30:38] = 1, 2, 3
+
+
+def png(path, pixels):
+    path.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels)))
+
+
+def planar(path, pixels):
+    tifffile.imwrite(path, np.moveaxis(pixels, 2, 0), photometric="rgb", planarconfig="separate")
+
+
+def with_alpha(path, pixels):
+    Image.fromarray(pixels).convert("RGBA").save(path)
+
+
+def turned_by_exif(path, pixels):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(np.rot90(pixels)).save(path, exif=exif)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "pixels"),
+    [
+        ("a.png", png, DEEP),
+        ("a.png", png, DEEP[..., :1]),
+        ("a.PNG", with_alpha, COLOUR),
+        ("a.png", turned_by_exif, COLOUR),
+        ("a.tif", planar, DEEP),
+        ("a.tif", with_alpha, COLOUR),
+        ("a.tiff", lambda path, p: tifffile.imwrite(path, p, compression="lzw"), COLOUR),
+        ("a.tif", lambda path, p: tifffile.imwrite(path, p[..., 0], byteorder=">"), DEEP[..., :1]),
+        ("a.png", lambda path, p: png(path, p.repeat(3, axis=2)), COLOUR[..., :1]),
+    ],
+)
+def test_every_form_gives_its_own_pixels(tmp_path, name, write, pixels):
+    write(tmp_path / name, pixels)
+    image = read_image(tmp_path / name)
+    assert image.shape == (pixels.shape[2], 40, 30)
+    np.testing.assert_array_equal(pixels_of(image), pixels)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_a_palette_gives_colours_to_an_image_and_indices_to_a_mask(tmp_path, name):
+    picture = Image.fromarray(NUMBERS)
+    picture.putpalette([9, 9, 9, 200, 0, 0, 0, 200, 0, 0, 0, 200])
+    picture.save(tmp_path / name)
+    image = read_image(tmp_path / name)
+    assert pixels_of(image)[10, 20].argmax() == 1
+    mask = read_mask(tmp_path / name, image, instances=False)
+    np.testing.assert_array_equal(pixels_of(mask)[..., 0], NUMBERS)
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        ({"imagej": True, "resolution": (2, 4), "metadata": {"unit": "um"}}, (0.5, 0.25)),
+        ({"ome": True, "metadata": {"PhysicalSizeX": 0.3, "PhysicalSizeY": 0.4}}, (0.3, 0.4)),
+        ({"resolution": (20000, 20000), "resolutionunit": "CENTIMETER"}, (0.5, 0.5)),
+        ({"resolution": (300, 300), "resolutionunit": "INCH"}, None),
+        ({"imagej": True, "resolution": (72, 72), "metadata": {"unit": "inch"}}, None),
+        ({}, None),
+    ],
+)
+def test_a_pixel_size_is_taken_but_a_print_resolution_is_not(tmp_path, tags, expected):
+    tifffile.imwrite(tmp_path / "a.tif", DEEP[..., 0], **tags)
+    assert read_image(tmp_path / "a.tif").meta["pixel_size_um"] == pytest.approx(expected)
+
+
+@pytest.fixture
+def image(tmp_path):
+    png(tmp_path / "image.png", COLOUR)
+    return read_image(tmp_path / "image.png")
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "count"),
+    [
+        ("m.png", NUMBERS, 3),
+        ("m.png", NUMBERS * 85, 3),
+        ("m.png", np.array([[0, 0, 0], [9, 0, 0], [0, 9, 0], [0, 0, 9]], np.uint8)[NUMBERS], 3),
+        ("m.tif", NUMBERS.astype(np.float32) * 1000, 3),
+        ("m.png", NUMBERS > 0, 2),
+        ("m.png", (NUMBERS > 0) * np.uint8(255), 2),
+        ("m.png", ndimage.gaussian_filter((NUMBERS > 0) * 255.0, 0.5).astype(np.uint8), 2),
+        ("m.jpg", (NUMBERS > 0) * np.uint8(255), 2),
+    ],
+)
+def test_masks_as_people_save_them(tmp_path, image, name, pixels, count):
+    Image.fromarray(pixels).save(tmp_path / name)
+    mask = read_mask(tmp_path / name, image, instances=True)
+    np.testing.assert_array_equal(pixels_of(mask)[..., 0], NUMBERS > 0)
+    assert given_numbers(mask).max() == count
+
+
+def test_a_corrected_mask_keeps_the_numbers_beside_it(tmp_path, image):
+    corrected = NUMBERS > 0
+    corrected[20:], corrected[15:17, 5:14], corrected[0:2, 30:] = False, True, True
+    write_pixels(tmp_path / "a_instances.tif", NUMBERS)
+    Image.fromarray(corrected).save(tmp_path / "a_seg.png")
+    numbers = given_numbers(read_mask(tmp_path / "a_seg.png", image, instances=True))
+    assert np.bincount(numbers.ravel())[1:].tolist() == [118, 100, 20]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_an_edit_is_noticed(tmp_path, name):
+    write_pixels(tmp_path / name, NUMBERS)
+    assert is_unedited(tmp_path / name)
+    picture = Image.open(tmp_path / name)
+    picture.load()
+    picture.putpixel((0, 0), 1)
+    picture.save(tmp_path / name)
+    assert not is_unedited(tmp_path / name)
+
+
+def test_what_cannot_be_used_is_refused_by_name(tmp_path, image):
+    tifffile.imwrite(
+        tmp_path / "stack.tif", np.zeros((3, 8, 8), np.uint8), imagej=True, metadata={"axes": "ZYX"}
+    )
+    (tmp_path / "cut.png").write_bytes((tmp_path / "image.png").read_bytes()[:900])
+    png(tmp_path / "small.png", NUMBERS[1:])
+    with pytest.raises(InputError, match=r"stack\.tif holds several planes"):
+        read_image(tmp_path / "stack.tif")
+    with pytest.raises(InputError, match=r"cut\.png cannot be read"):
+        read_image(tmp_path / "cut.png")
+    with pytest.raises(InputError, match=r"small\.png is 40 x 29"):
+        read_mask(tmp_path / "small.png", image, instances=True)
+
+
+def test_real_masks_with_grey_edges_are_black_and_white(real_data):
+    for path in sorted(real_data.glob("colorectal/*/label/*.png")):
+        mask = read_mask(path, read_image(path), instances=False)
+        np.testing.assert_array_equal(pixels_of(mask)[..., 0], np.array(Image.open(path)) > 127)

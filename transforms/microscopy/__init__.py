@@ -1,0 +1,20 @@
+"""MONAI dictionary transforms for 2D images. Arrays are (channel, x, y), as MONAI reads them."""
+
+from oncoseg.transforms.microscopy.cores import MarkCoresd
+from oncoseg.transforms.microscopy.instances import LogitsToObjectsd
+from oncoseg.transforms.microscopy.intensity import NormaliseImaged
+from oncoseg.transforms.microscopy.patches import RandPatchd, WholeImaged
+from oncoseg.transforms.microscopy.reading import LoadMicrographd
+from oncoseg.transforms.microscopy.resizing import ResizeImaged
+from oncoseg.transforms.microscopy.stains import RandStaind
+
+__all__ = [
+    "LoadMicrographd",
+    "LogitsToObjectsd",
+    "MarkCoresd",
+    "NormaliseImaged",
+    "RandPatchd",
+    "RandStaind",
+    "ResizeImaged",
+    "WholeImaged",
+]

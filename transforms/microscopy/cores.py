@@ -1,0 +1,48 @@
+"""The cores of objects. Those of touching nuclei lie apart, so they can seed a watershed."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from monai.transforms import MapTransform
+from scipy import ndimage
+
+from oncoseg.transforms.geometry import grow_box, like, plain
+from oncoseg.transforms.microscopy.reading import from_pixels
+from oncoseg.transforms.objects import given_numbers
+
+_SHARPNESS = 10
+
+
+class MarkCoresd(MapTransform):
+    """Add a channel to a mask of numbered objects: the pixels that lie deep inside their own.
+
+    Args:
+        depth: where a core begins, as a share of its object's greatest distance from an edge.
+    """
+
+    def __init__(self, key: str = "label", *, depth: float = 0.4) -> None:
+        super().__init__(key, allow_missing_keys=True)
+        self.depth = depth
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        result = dict(data)
+        for key in self.key_iterator(result):
+            numbers = given_numbers(data[key])
+            if numbers is None:
+                raise ValueError("cores need a mask that was read with instances=True")
+            cores = np.clip((_depths(numbers.T) - self.depth) * _SHARPNESS + 0.5, 0, 1)
+            result[key] = like(data[key], torch.cat([plain(data[key]), from_pixels(cores)]))
+        return result
+
+
+def _depths(numbers: np.ndarray) -> np.ndarray:
+    depths = np.zeros(numbers.shape, np.float32)
+    for number, tight in enumerate(ndimage.find_objects(numbers), start=1):
+        box = grow_box(tight, 1, numbers.shape)
+        inside = (numbers[box] == number).view(np.uint8)
+        distances = cv2.distanceTransform(inside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+        depths[box] += distances / distances.max()
+    return depths

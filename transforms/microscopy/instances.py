@@ -1,0 +1,108 @@
+"""From the network's output to numbered objects, on the image's own grid."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+from scipy import special
+
+from oncoseg.transforms.errors import InputError
+from oncoseg.transforms.geometry import like
+from oncoseg.transforms.microscopy.reading import from_pixels
+from oncoseg.transforms.microscopy.resizing import resize
+from oncoseg.transforms.objects import with_numbers
+
+_SMALLEST_CORE = 3
+
+
+class LogitsToObjectsd(MapTransform):
+    """Threshold the logits in `key`, part the objects that touch, and drop the unlikely ones.
+
+    It works on the whole image, so no object is cut where two windows met.
+
+    Args:
+        key: logits with a channel for each label. One more after them marks the objects' cores.
+        grid_key: an image with the same extent, whose grid the mask takes.
+        values: the mask's value for each label.
+        threshold: the probability above which a pixel belongs to an object.
+        core_threshold: likewise, to a core. An object with several cores is parted.
+        min_confidence: the mean probability that an object must reach.
+        min_area_px: the area that an object must reach, at the network's scale.
+        fill_holes: count all that an outline encloses.
+    """
+
+    def __init__(
+        self,
+        key: str = "pred",
+        *,
+        grid_key: str = "scan",
+        values: Sequence[int] = (1,),
+        threshold: float = 0.5,
+        core_threshold: float = 0.5,
+        min_confidence: float = 0.0,
+        min_area_px: float = 0.0,
+        fill_holes: bool = False,
+    ) -> None:
+        super().__init__(key)
+        if not (0 < threshold < 1 and 0 < core_threshold < 1):
+            raise InputError("A threshold is out of range. Give a probability between 0 and 1.")
+        self.grid_key = grid_key
+        self.values = values
+        self.threshold = threshold
+        self.core_threshold = core_threshold
+        self.min_confidence = min_confidence
+        self.min_area_px = min_area_px
+        self.fill_holes = fill_holes
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        prediction, grid = data[self.keys[0]], data[self.grid_key]
+        planes = resize(prediction, grid.shape[1:]).numpy().transpose(0, 2, 1)
+        planes, cores = np.split(np.ascontiguousarray(planes), [len(self.values)])
+        min_area = self.min_area_px * planes[0].size / prediction[0].numel()
+        best = planes.max(axis=0) if len(planes) > 1 else None
+        classes = np.zeros(planes[0].shape, np.min_scalar_type(max(self.values)))
+        numbers, count = np.zeros(classes.shape, np.int32), 0
+        for logits, value in zip(planes, self.values, strict=True):
+            inside = logits > np.float32(special.logit(self.threshold))
+            inside = (inside if best is None else inside & (logits == best)).view(np.uint8)
+            if self.fill_holes:
+                outlines, _ = cv2.findContours(inside, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+                cv2.drawContours(inside, outlines, -1, 1, cv2.FILLED)
+            where = np.flatnonzero(inside.view(bool))
+            parts = self._number(inside, cores[0] if len(cores) else None).ravel()[where]
+            areas = np.bincount(parts)
+            is_kept = areas >= max(min_area, 1)
+            if self.min_confidence:
+                sums = np.bincount(parts, special.expit(logits.ravel()[where]))
+                is_kept &= sums >= self.min_confidence * areas
+            where, parts = where[is_kept[parts]], parts[is_kept[parts]]
+            classes.ravel()[where] = value
+            numbers.ravel()[where] = count + np.cumsum(is_kept)[parts]
+            count += int(is_kept.sum())
+        mask = like(grid, from_pixels(classes))
+        assert isinstance(mask, MetaTensor)
+        mask.meta["values"] = list(self.values)
+        return {**data, self.keys[0]: with_numbers(mask, numbers.T)}
+
+    def _number(self, inside: np.ndarray, cores: np.ndarray | None) -> np.ndarray:
+        """Give each object a number of its own. Some numbers go unused."""
+        if cores is None:
+            return cv2.connectedComponents(inside)[1]
+        from skimage.segmentation import watershed
+
+        count, numbers, boxes, _ = cv2.connectedComponentsWithStats(inside)
+        is_core = (cores > np.float32(special.logit(self.core_threshold))) & inside.view(bool)
+        seed_count, seeds = cv2.connectedComponents(is_core.view(np.uint8), connectivity=4)
+        own, owners = seeds[is_core], np.zeros(seed_count, int)
+        owners[own] = numbers[is_core]
+        owners[np.bincount(own, minlength=seed_count) < _SMALLEST_CORE] = 0
+        for clump in np.flatnonzero(np.bincount(owners)[1:] > 1) + 1:
+            x, y, width, height, _ = boxes[clump]
+            box = np.s_[y : y + height, x : x + width]
+            markers, within = seeds[box] * (owners[seeds[box]] == clump), numbers[box] == clump
+            parts = watershed(-cores[box], markers, connectivity=2, mask=within)
+            numbers[box][within] = count + parts[within]
+        return numbers

@@ -1,0 +1,83 @@
+"""A file's values to network input: three channels of about 0 to 1."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from monai.config import KeysCollection
+from monai.transforms import MapTransform
+
+from oncoseg.transforms.errors import InputError
+from oncoseg.transforms.geometry import like
+from oncoseg.transforms.microscopy.reading import from_pixels, pixels_of
+
+_SAMPLES_A_SIDE = 512
+_BRIGHTEST = 1.5  # What lies above the upper percentile keeps its texture.
+_CLAHE_CELL = 64
+
+
+class NormaliseImaged(MapTransform):
+    """Map two percentiles to 0 and 1. All channels share them, so colours stay.
+
+    Args:
+        percentiles: (0, 100) is min-max scaling.
+        noise_spans: the least range, in steps between neighbouring pixels. It keeps the noise of
+            an empty field from being stretched into objects.
+        denoise: `median` or `gaussian`, over 3 x 3 pixels.
+        contrast: `clahe` or `equalise`.
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        *,
+        percentiles: Sequence[float] = (0, 100),
+        noise_spans: float = 0.0,
+        denoise: str = "off",
+        contrast: str = "off",
+    ) -> None:
+        super().__init__(keys)
+        if len(percentiles) != 2 or not 0 <= percentiles[0] < percentiles[1] <= 100:
+            raise InputError(f"percentiles is {percentiles}. Give a low and a high one: 1,99.")
+        self.percentiles = tuple(percentiles)
+        self.noise_spans = noise_spans
+        self.denoise = denoise
+        self.contrast = contrast
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        result = dict(data)
+        for key in self.key_iterator(result):
+            pixels = pixels_of(data[key])
+            low, span = self._range(pixels)
+            planes = np.moveaxis(pixels, 2, 0).astype(np.float32, order="C")
+            planes -= low
+            planes *= 1 / span
+            for plane in np.clip(planes, 0, _BRIGHTEST, out=planes):
+                self._enhance(plane)
+            image = from_pixels(np.moveaxis(planes, 0, 2))
+            result[key] = like(data[key], image.expand(3, -1, -1))
+        return result
+
+    def _range(self, pixels: np.ndarray) -> tuple[float, float]:
+        if self.percentiles == (0, 100):
+            return float(pixels.min()), float(pixels.max()) - float(pixels.min()) or 1.0
+        down, across = (side // _SAMPLES_A_SIDE + 2 for side in pixels.shape[:2])
+        # Sorting is several times quicker than np.percentile.
+        ranked = np.sort(pixels[::down, ::across].astype(np.float32), axis=None)
+        low, high = (float(ranked[round(p / 100 * (ranked.size - 1))]) for p in self.percentiles)
+        steps = np.abs(np.diff(pixels[:: 8 * down].astype(np.float32), axis=1))
+        noise = float(np.sort(steps, axis=None)[steps.size // 2]) if steps.size else 0.0
+        return low, max(high - low, self.noise_spans * noise) or float(pixels.max()) - low or 1.0
+
+    def _enhance(self, plane: np.ndarray) -> None:
+        if self.denoise == "median":
+            plane[:] = cv2.medianBlur(plane, 3)
+        elif self.denoise == "gaussian":
+            plane[:] = cv2.GaussianBlur(plane, (3, 3), 0)
+        if self.contrast != "off":
+            levels = (plane.clip(0, 1) * 255).astype(np.uint8)
+            cells = [max(side // _CLAHE_CELL, 1) for side in plane.shape[::-1]]
+            is_local = self.contrast == "clahe"
+            equalise = cv2.createCLAHE(2, cells).apply if is_local else cv2.equalizeHist
+            plane[:] = equalise(levels) / 255

@@ -1,0 +1,92 @@
+"""Changes of colour and quality between stains, microscopes and cameras."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from monai.transforms import MapTransform, Randomizable
+
+_UNCHANGED_SHARE = 0.2
+_NOISY_SHARE = 0.3
+_BRIGHT_FIELD_ABOVE = 0.55
+
+
+class RandStaind(Randomizable, MapTransform):
+    """Recolour a normalised patch. One in five is left as it is.
+
+    Args:
+        gamma: the largest change, as a logarithm.
+        contrast: likewise, for all channels together.
+        colour: likewise, for each channel on its own.
+        noise: the largest standard deviation.
+        blur: the chance of a softer focus.
+        grey: the chance of losing all colour.
+        invert: the chance that light and dark swap, as between fluorescence and bright field.
+        tint: the chance of new colours for both ends of the scale.
+        haze: the chance of cytoplasm and stroma, painted around the objects in `label_key`.
+    """
+
+    def __init__(
+        self,
+        key: str = "image",
+        *,
+        label_key: str = "label",
+        gamma: float = 0.0,
+        contrast: float = 0.0,
+        colour: float = 0.0,
+        noise: float = 0.0,
+        blur: float = 0.0,
+        grey: float = 0.0,
+        invert: float = 0.0,
+        tint: float = 0.0,
+        haze: float = 0.0,
+    ) -> None:
+        MapTransform.__init__(self, key)
+        self.label_key = label_key
+        self.gamma, self.contrast, self.colour, self.noise = gamma, contrast, colour, noise
+        self.blur, self.grey, self.invert, self.tint, self.haze = blur, grey, invert, tint, haze
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        random = np.random.default_rng(self.R.randint(2**31))
+
+        def share(channels: int = 1) -> np.ndarray:
+            return random.random((channels, 1, 1), np.float32)
+
+        def within(most: float, channels: int = 1) -> np.ndarray:
+            return (2 * share(channels) - 1) * most
+
+        if share() < _UNCHANGED_SHARE:
+            return dict(data)
+        image = np.maximum(np.asarray(data[self.keys[0]]), 1e-4) ** np.exp(within(self.gamma))
+        if share() < self.grey:
+            image[:] = image.mean(axis=0)
+        if share() < self.haze:
+            sign = -1 if image.mean() > _BRIGHT_FIELD_ABOVE else 1
+            image += sign * (0.5 + share(3)) * _haze(np.asarray(data[self.label_key][0]), random)
+        if share() < self.invert:
+            image = 1 - image
+        if share() < self.tint:
+            image = image * (0.3 + 0.7 * share(3)) + 0.3 * share(3)
+        gain = np.exp(within(self.contrast) + within(self.colour, 3))
+        image = (image - 0.5) * gain + 0.5 + within(self.contrast / 3) + within(self.colour / 2, 3)
+        if share() < self.blur:
+            sigma = random.uniform(0.5, 1.3)
+            image = np.stack([cv2.GaussianBlur(plane, (0, 0), sigma) for plane in image])
+        if self.noise and share() < _NOISY_SHARE:
+            image += random.standard_normal(image.shape[1:], np.float32) * share() * self.noise
+        return {**data, self.keys[0]: torch.from_numpy(image)}
+
+
+def smooth_noise(random: np.random.Generator, shape: tuple[int, ...], grain: float) -> np.ndarray:
+    """A field with a standard deviation near 1, and blobs of about `grain` pixels."""
+    knots = random.standard_normal([int(side / grain) + 2 for side in shape], np.float32)
+    return cv2.resize(knots, (shape[1], shape[0]), interpolation=cv2.INTER_CUBIC)
+
+
+def _haze(objects: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    near = cv2.blur(objects, (21, 21)) * random.uniform(0, 0.6)
+    far = smooth_noise(random, objects.shape, 20).clip(0) * random.uniform(0, 0.3)
+    texture = 1 + 0.3 * smooth_noise(random, objects.shape, 4)
+    return (1 - objects) * ((near + far) * texture).clip(0, 0.5)
