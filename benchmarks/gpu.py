@@ -13,9 +13,9 @@ import torch
 
 from benchmarks.commands import bundle
 from oncoseg.bundles.ct3d.phantoms import write_phantoms
-from oncoseg.pipeline import components, hardware
-from oncoseg.pipeline.inference.segmenter import Segmenter
-from oncoseg.pipeline.run_folder import load_network, load_run
+from oncoseg.pipeline import hardware
+from oncoseg.pipeline.inference.model import TrainedModel
+from oncoseg.pipeline.run_folder import load_run
 from oncoseg.pipeline.storage import read_csv, write_json
 from oncoseg.transforms.reading import read_scan
 
@@ -41,14 +41,11 @@ def cuboids_a_second(work: Path) -> float:
 
 
 def seconds_to_mask(run_dir: Path, file: Path) -> float:
-    model, scan = load_run(run_dir).model(), read_scan(file)
-    network = load_network(run_dir, model["network_def"])
-    segmenter = Segmenter(model, network, torch.device("cuda"))
+    segmenter, scan = TrainedModel(run_dir, device="cuda").segmenter, read_scan(file)
     seconds = []
     for _ in range(_REPEATS):
         started = time.perf_counter()
-        data = components.apply(segmenter.preprocessing, {"image": scan})
-        segmenter.mask(segmenter.predict({**data, "scan": scan}))
+        segmenter.mask(segmenter.predict(segmenter.prepare(scan)))
         seconds.append(time.perf_counter() - started)
     return statistics.median(seconds)
 

@@ -7,10 +7,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from oncoseg.networks.tracing import Traceable
+
 NOTHING = -20.0  # The logit of a voxel that no network has looked at.
 
 
-class Cascade(nn.Module):
+class Cascade(Traceable):
     """Both stages learn from the same cuboids. In training, the output is [fine, coarse].
 
     In evaluation it is the fine stage's logits near candidates, and `NOTHING` elsewhere. An inferer

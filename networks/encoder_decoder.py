@@ -3,6 +3,7 @@
 timm and segmentation_models.pytorch take a second to import, which CT is spared.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from oncoseg.networks.tracing import Traceable
 
-class _OnEncoder(nn.Module):
+
+class _OnEncoder(Traceable):
     """Takes colours from 0 to 1, and standardises them as its encoder expects."""
 
     in_channels = 3
@@ -22,6 +25,13 @@ class _OnEncoder(nn.Module):
         # They are stored with the weights, so that a later timm cannot change them.
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(encoder.pretrained_cfg[name])[:, None, None])
+
+
+def _local(encoder: str) -> str:
+    """timm would fetch an encoder given by its address, and a received run might give one."""
+    if not re.fullmatch(r"[\w.]+", encoder):
+        raise ValueError(f"{encoder!r} is not the name of one of timm's own encoders")
+    return encoder
 
 
 def _from_file(weights: str | None) -> dict[str, Any]:
@@ -36,6 +46,7 @@ class EncoderDecoder(_OnEncoder):
         architecture: such as `Unet`, `DeepLabV3Plus`, `FPN` or `Segformer`.
         encoder: timm's name for it.
         decoder_channels: of a U-Net, from the bottom up. Fewer than five drop encoder stages.
+        detail_channels: of a full-resolution skip for such a U-Net, which strided encoders lack.
         dropout: before the head.
         weights: a file of the encoder's weights. Without it, nothing is read or fetched.
     """
@@ -47,6 +58,7 @@ class EncoderDecoder(_OnEncoder):
         architecture: str = "Unet",
         encoder: str = "resnet18.a1_in1k",
         decoder_channels: Sequence[int] | None = None,
+        detail_channels: int = 0,
         dropout: float = 0.0,
         weights: str | None = None,
     ) -> None:
@@ -57,13 +69,18 @@ class EncoderDecoder(_OnEncoder):
         self.size_multiple = (2**depth,) * 2
         self.model: Any = smp.create_model(
             architecture,
-            f"tu-{encoder}",
+            f"tu-{_local(encoder)}",
             "imagenet" if weights else None,
             classes=out_channels,
             encoder_depth=depth,
             **({"decoder_channels": decoder_channels} if decoder_channels else {}),
             **_from_file(weights),
         )
+        self.detail = None
+        if detail_channels:
+            self.detail = smp.base.modules.Conv2dReLU(3, detail_channels, 3, padding=1)
+            skips = [3, detail_channels, *self.model.encoder.out_channels[1:]]
+            self.model.decoder = type(self.model.decoder)(skips, decoder_channels, depth)
         self.dropout = nn.Dropout2d(dropout)
         self._standardise_for(self.model.encoder.model)
 
@@ -71,7 +88,11 @@ class EncoderDecoder(_OnEncoder):
         # DeepLabV3+ pools to one pixel, and batch norm cannot learn from a single value.
         if self.training and len(image) == 1:
             return self.forward(torch.cat([image, image.flip(-1)]))[:1]
-        features = self.model.decoder(self.model.encoder((image - self.mean) / self.std))
+        image = (image - self.mean) / self.std
+        levels = self.model.encoder(image)
+        if self.detail is not None:
+            levels.insert(1, self.detail(image))
+        features = self.model.decoder(levels)
         return self.model.segmentation_head(self.dropout(features))
 
 
@@ -92,7 +113,7 @@ class HRNetSeg(_OnEncoder):
 
         super().__init__()
         self.encoder: Any = timm.create_model(
-            encoder,
+            _local(encoder),
             pretrained=bool(weights),
             features_only=True,
             feature_location="",  # The branches themselves, without the classifier's widening.

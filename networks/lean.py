@@ -9,6 +9,7 @@ from torch import nn
 
 from oncoseg.networks.blocks import Residual, as_triple, convolution_block
 from oncoseg.networks.cascade import Cascade
+from oncoseg.networks.tracing import Traceable
 from oncoseg.networks.windows import HUWindows, LocalContrast
 
 _SOFT_TISSUE = ((-140, 160),)
@@ -25,7 +26,7 @@ def level_strides(spacing: Sequence[float], levels: int) -> list[tuple[int, int,
     return strides
 
 
-class LeanUNet(nn.Module):
+class LeanUNet(Traceable):
     """A single convolution at the top level, strided and residual ones below, and added skips.
 
     Args:

@@ -7,6 +7,8 @@ import torch
 from monai.networks.nets import BasicUNetPlusPlus
 from torch import nn
 
+from oncoseg.networks.tracing import Traceable
+
 _CHANNELS = (16, 32, 64, 128, 256)
 
 
@@ -18,7 +20,7 @@ def _two_convolutions(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(*layers)
 
 
-class PlainUNet(nn.Module):
+class PlainUNet(Traceable):
     """Two convolutions a level, max pooling, up-convolutions and concatenated skips."""
 
     has_skips = True
@@ -57,7 +59,7 @@ class PlainCNN(PlainUNet):
     has_skips = False
 
 
-class WUNet(nn.Module):
+class WUNet(Traceable):
     """Two U-Nets in series. The second reads the first's map of probabilities.
 
     `channels` has an entry more than each U-Net has down modules.
@@ -77,7 +79,7 @@ class WUNet(nn.Module):
         return self.second(self.first(image).sigmoid())
 
 
-class NestedUNet(nn.Module):
+class NestedUNet(Traceable):
     """UNet++ with ten up blocks. Its four outputs are each supervised, and averaged to predict."""
 
     in_channels = 3

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from oncoseg.networks.blocks import convolution_block
+from oncoseg.networks.tracing import Traceable
 
 
 def _two_convolutions(inputs: int, outputs: int, padded: bool = True) -> nn.Sequential:
@@ -34,7 +35,7 @@ class _Merge(nn.Module):
         return self.second(self.first[1:](summed))
 
 
-class PublishedUNet(nn.Module):
+class PublishedUNet(Traceable):
     """Two convolutions a level, max pooling, up-convolutions and concatenated skips.
 
     Args:

@@ -3,8 +3,10 @@
 import ast
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 import psutil
 
@@ -17,6 +19,8 @@ _COMMANDS = {
     "train": "oncoseg.pipeline.training.command:train",
     "inference": "oncoseg.pipeline.inference.command:segment",
     "evaluate": "oncoseg.pipeline.evaluation.command:evaluate",
+    "export": "oncoseg.pipeline.export.command:export",
+    "self_test": "oncoseg.pipeline.export.self_test:self_test",
 }
 
 
@@ -45,9 +49,13 @@ def run_command(command: str, arguments: list[str], started: float | None = None
     if "help" in texts or "h" in texts:
         print(help_text(request.config, request.known_options))
         return
-    texts = {name: text for name, text in texts.items() if name not in RUNNER_OPTIONS}
+    execute(command, request, {n: text for n, text in texts.items() if n not in RUNNER_OPTIONS})
+
+
+def execute(command: str, request: Request, texts: Mapping[str, str | None]) -> Any:
+    """Check and parse the options' `texts`, and return the command's result."""
     request.check_names(texts)
     for name, text in texts.items():
         request.overrides[name] = parse_option(name, text, request.known_options)
     hardware.keep_freed_memory()
-    resolve_name(_COMMANDS[command])(request)
+    return resolve_name(_COMMANDS[command])(request)

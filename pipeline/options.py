@@ -98,7 +98,7 @@ OPTIONS = {
         number(int, 1), "N", "The run's total epochs. Alone, it lifts the time limit."
     ),
     "seed": Option(number(int, 0, 2**32 - 1), "N", "Seeds weights and augmentation, not splits."),
-    "init_from": Option(path, "RUN", "Start from this run's network and weights."),
+    "init_from": Option(path, "RUN", "Start from the network and weights of a run or its zip."),
     "pretrained": Option(
         switch_or_path,
         "true|false|FOLDER",
@@ -121,7 +121,8 @@ OPTIONS = {
         "auto|openvino|torch|plain",
         "What runs the network. plain is float32 PyTorch on the whole image.",
     ),
-    "predictions": Option(path, "FOLDER", "The masks to score."),
+    "output": Option(path, "FILE.zip", "The bundle to write. Default: TASK.zip."),
+    "predictions": Option(path, "FOLDER", "The masks to score, unless a model is to make them."),
     "split": Option(
         choice("all", "train", "val", "test"), "all|train|val|test", "The cases to score."
     ),

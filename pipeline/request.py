@@ -20,6 +20,7 @@ from oncoseg.transforms.errors import InputError
 # These steer the command, and are no part of the recipe. They never pass through MONAI's parser,
 # which would evaluate a path or a label name that starts with $, @ or %.
 _COMMAND_OPTIONS = set(OPTIONS) - {"batch_size", "steps_per_epoch", "patience"}
+FOR_OTHER_TOOLS = "_for_other_tools_"  # In an exported config: the ids that the launcher skips.
 
 
 @dataclass
@@ -35,6 +36,15 @@ class Request:
     @property
     def bundle_dir(self) -> Path:
         return self.config_files[0].parent
+
+    @property
+    def is_exported(self) -> bool:
+        return FOR_OTHER_TOOLS in self.config
+
+    @property
+    def run_dir(self) -> Path:
+        """An exported config belongs to the bundle that it lies in."""
+        return self.bundle_dir.resolve().parent if self.is_exported else self.option("run_dir")
 
     @cached_property
     def task(self) -> Task:
@@ -72,7 +82,8 @@ class Request:
         return {key: value for key, value in self.overrides.items() if key not in _COMMAND_OPTIONS}
 
     def check_names(self, given: Iterable[str]) -> None:
-        names = [name for name in self.config if not name.startswith("_")]
+        idle = {*self.config.get(FOR_OTHER_TOOLS, ())} - {"bundle_root"}
+        names = [name for name in self.config if not name.startswith("_") and name not in idle]
         for name in given:
             if name.split("::")[0] not in names:
                 raise InputError(
@@ -89,8 +100,8 @@ class Request:
                     parser[key] = value
                 except (KeyError, IndexError, TypeError, ValueError):
                     raise InputError(f"--{key} names nothing in the config. Check it.") from None
-        merged = {key: value for key, value in parser.get().items() if key not in _COMMAND_OPTIONS}
-        del merged["run"]
+        skipped = {*_COMMAND_OPTIONS, *self.config.get(FOR_OTHER_TOOLS, ()), "run"}
+        merged = {key: value for key, value in parser.get().items() if key not in skipped}
         data = components.as_data(merged)
         try:
             resolver = ConfigParser(data)

@@ -1,6 +1,8 @@
 """A run on disk. `docs/run-folder.md` describes the format, which later releases must open."""
 
-from collections.abc import Iterator, Mapping
+import zipfile
+import zlib
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,7 +15,7 @@ from torch import nn
 from oncoseg.pipeline import components
 from oncoseg.pipeline.hardware import int8_weight_bits
 from oncoseg.pipeline.labels import Labels
-from oncoseg.pipeline.storage import load_tensors, read_json, write_json
+from oncoseg.pipeline.storage import StoredFile, file_digest, load_tensors, read_json, write_json
 from oncoseg.transforms.errors import InputError
 
 FORMAT_VERSION = 1
@@ -36,6 +38,8 @@ class Run:
     int8_ranges: dict[str, list[float]] | None = None  # Set where int8 passed on validation data.
     int8_weight_bits: int = 8  # What it passed with.
     is_finished: bool = False
+    profile: dict[str, list[float]] = field(default_factory=dict)  # The training images' traits.
+    weights_sha256: str | None = None  # In an export, whose weights never change.
 
     def reopen(self) -> None:
         """Forget what belongs to the weights that training is about to replace."""
@@ -58,12 +62,14 @@ def is_run(folder: Path) -> bool:
 
 
 def load_run(folder: Path, option: str = "--run_dir") -> Run:
-    if not is_run(folder):
-        raise InputError(
-            f"{option} {folder} is not a run folder: it has no {RECIPE}. "
-            f"Give the folder that train.json wrote."
-        )
-    content = read_json(folder / RECIPE)
+    """`folder` may be an exported bundle too, zipped or not."""
+    with _model_files(folder) as files:
+        if not (files / RECIPE).is_file():
+            raise InputError(
+                f"{option} {folder} is not a run folder: it has no {RECIPE}. "
+                f"Give the folder that train.json wrote, or the zip that export.json wrote."
+            )
+        content = read_json(files / RECIPE)
     try:
         version = content.pop("format_version")
         if version > FORMAT_VERSION:
@@ -85,12 +91,17 @@ def require_known_code(folder: Path, recipe: Any, trusted: Any = None) -> None:
         )
 
 
-def load_network(folder: Path, spec: Mapping[str, Any]) -> nn.Module:
-    network: nn.Module = components.build(spec)
-    if not (folder / WEIGHTS).is_file():
-        raise InputError(f"{folder} has no {WEIGHTS} yet. Run its train.json command again.")
+def load_network(folder: Path, run: Run) -> nn.Module:
+    network: nn.Module = components.build(run.recipe["network_def"])
+    with _model_files(folder) as files:
+        file = files / WEIGHTS
+        if run.weights_sha256 and not (file.is_file() and file_digest(file) == run.weights_sha256):
+            raise InputError(f"{file} is missing or was altered after export. Get a new copy.")
+        if not file.is_file():
+            raise InputError(f"{folder} has no {WEIGHTS} yet. Run its train.json command again.")
+        weights = load_tensors(file)
     try:
-        network.load_state_dict(load_tensors(folder / WEIGHTS))
+        network.load_state_dict(weights)
     except (RuntimeError, TypeError, AttributeError):
         raise InputError(
             f"{folder / WEIGHTS} does not fit the run's network. Restore the run's own file."
@@ -98,6 +109,22 @@ def load_network(folder: Path, spec: Mapping[str, Any]) -> nn.Module:
     if not all(torch.isfinite(weight).all() for weight in network.state_dict().values()):
         raise InputError(f"{folder / WEIGHTS} holds values that are not numbers. Restore it.")
     return network.eval()
+
+
+@contextmanager
+def _model_files(source: Path) -> Iterator[StoredFile]:
+    """Where the recipe and the weights lie. Nothing is unpacked from a zip."""
+    if not source.is_file():
+        yield source / "models" if is_run(source / "models") else source
+        return
+    try:
+        with zipfile.ZipFile(source) as archive:
+            names = (
+                name for name in archive.namelist() if f"/{name}".endswith(f"/models/{RECIPE}")
+            )
+            yield zipfile.Path(archive, next(names, RECIPE).removesuffix(RECIPE))
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{source} is not a whole zip ({error}). Get a new copy.") from None
 
 
 def require_free_for_results(folder: Path, foreign_files: tuple[str, ...]) -> None:

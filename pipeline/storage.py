@@ -2,10 +2,12 @@
 
 import csv
 import hashlib
+import io
 import json
 import os
 import re
 import uuid
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +18,7 @@ import torch
 from oncoseg.transforms.errors import InputError
 
 Row = dict[str, Any]
+StoredFile = Path | zipfile.Path
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -40,7 +43,7 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: StoredFile) -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
@@ -78,9 +81,9 @@ def save_tensors(path: Path, content: Any) -> None:
         torch.save(content, file)
 
 
-def load_tensors(path: Path) -> Any:
+def load_tensors(path: StoredFile) -> Any:
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(io.BytesIO(path.read_bytes()), map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged file can raise nearly anything.
         raise InputError(
             f"{path} is missing, damaged or holds more than weights. Restore it from a copy."
@@ -90,6 +93,10 @@ def load_tensors(path: Path) -> Any:
 def digest(content: Any) -> str:
     """A short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def file_digest(path: StoredFile) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _as_text(cell: Any) -> Any:

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from monai.data import MetaTensor
 
+from oncoseg.pipeline.inference.familiarity import Trait
 from oncoseg.pipeline.labels import Labels
 from oncoseg.pipeline.options import Option
 from oncoseg.pipeline.storage import Row
@@ -51,11 +53,24 @@ class Task(Protocol):
     size_columns: tuple[str, ...]  # Summed in `cases.csv`. Growth curves show the last there is.
     object_endings: tuple[str, ...]  # Of the files that `write_objects` adds to a case's name.
     model_entries: tuple[str, ...]  # The recipe entries that trained weights depend on.
+    model_components: tuple[str, ...]  # Likewise, the components that fine-tuning keeps whole.
 
     def generate(self, folder: Path, count: int | None = None, seed: int = 0) -> None:
         """Write generated images with their masks."""
 
     def read_image(self, path: Path) -> MetaTensor: ...
+
+    def from_memory(self, image: Any, spacing: Sequence[float] | None) -> MetaTensor:
+        """From an array as NumPy users have it, or from a SimpleITK image."""
+
+    def as_array(self, mask: MetaTensor) -> np.ndarray:
+        """The reverse of `from_memory`."""
+
+    def require_usable(self, image: MetaTensor) -> None:
+        """Refuse an image that cannot be of this modality."""
+
+    def profile(self, image: MetaTensor, objects: Sequence[Row]) -> dict[str, Trait]:
+        """The figures that tell one kind of image from another."""
 
     def read_mask(self, path: Path, image: MetaTensor) -> MetaTensor: ...
 

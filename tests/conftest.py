@@ -59,6 +59,13 @@ def fields(tmp_path_factory):
 def nuclei_run(fields, tmp_path_factory):
     """The default recipe, trained until it parts most nuclei. Tests must not change it."""
     folder = tmp_path_factory.mktemp("nuclei")
-    brief = {"max_epochs": 1, "steps_per_epoch": 220, "patch_size": "64,64", "batch_size": 8}
+    brief = {"max_epochs": 1, "steps_per_epoch": 300, "patch_size": "64,64", "batch_size": 8}
     command("train", bundle="nuclei", dataset_dir=fields, run_dir=folder, pretrained=False, **brief)
     return folder
+
+
+@pytest.fixture(scope="session")
+def exported(trained, tmp_path_factory):
+    file = tmp_path_factory.mktemp("exported") / "model.zip"
+    command("export", run_dir=trained, output=file)
+    return file

@@ -13,6 +13,16 @@ def test_the_python_example_runs(phantoms, monkeypatch):
     assert {tuple(cuboid["image"].shape) for cuboid in names["cuboids"]} == {(1, 64, 64, 96)}
 
 
+def test_the_pages_on_the_python_api_run(small_set, monkeypatch):
+    monkeypatch.chdir(small_set.rename(small_set.with_name("scans")).parent)
+    page, names = (ROOT / "docs/python.md").read_text(encoding="utf-8"), {}
+    for snippet in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(snippet, names)
+    assert names["result"].mask.any()
+    assert (names["from_array"].mask == names["result"].mask).all()
+    assert names["summary"]["dice"]["mean"] == names["of_any_masks"]["dice"]["mean"] > 0.5
+
+
 def test_every_link_leads_somewhere():
     links = [
         (page.parent / target, anchor)

@@ -9,11 +9,14 @@ from pathlib import Path
 
 from scans import TINY, load
 
+from oncoseg.pipeline.evaluation.metrics import dice
+
 ROOT = Path(__file__).parents[1]
-FOLDERS = ("bundles", "networks", "pipeline", "transforms")
+LEARNING = {"steps_per_epoch": 100, "optimizer::lr": 0.02}
+FOLDERS = ("api", "bundles", "networks", "pipeline", "transforms")
 
 
-def test_the_wheel_is_whole_and_runs_away_from_the_checkout(tmp_path, small_set):
+def test_the_wheel_is_whole_and_its_export_runs_without_it(tmp_path, small_set):
     source = tmp_path / "source"
     for folder in FOLDERS:
         shutil.copytree(
@@ -46,7 +49,12 @@ def test_the_wheel_is_whole_and_runs_away_from_the_checkout(tmp_path, small_set)
     python = shutil.which(
         "python", path=sysconfig.get_path("scripts", "venv", {"base": tmp_path / "env"})
     )
-    paths = os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])
+    libraries = tmp_path / "libraries"
+    libraries.mkdir()
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "oncoseg" not in entry.name:
+            (libraries / entry.name).symlink_to(entry)
+    paths = os.pathsep.join([str(tmp_path / "site"), str(libraries)])
 
     def run(*arguments):
         environment = os.environ | {"PYTHONPATH": paths}
@@ -64,7 +72,17 @@ def test_the_wheel_is_whole_and_runs_away_from_the_checkout(tmp_path, small_set)
     script = "from oncoseg.bundles import cli; print(cli.__file__); cli.main()"
     assert run("-c", script, "bundles", "copied").startswith(str(tmp_path / "site"))
     bundle = ("-m", "monai.bundle", "run", "--config_file")
-    tiny = [f"--{name}={value}" for name, value in TINY.items()]
+    tiny = [f"--{name}={value}" for name, value in (TINY | LEARNING).items()]
     run(*bundle, "copied/ct3d/train.json", "--dataset_dir", small_set, "--max_epochs", 1, *tiny)
     run(*bundle, "copied/ct3d/inference.json", "--input", small_set)
-    assert load(tmp_path / "predictions/P00_seg.nrrd").shape == (24, 24, 16)
+    run(*bundle, "copied/ct3d/export.json")
+
+    shutil.rmtree(tmp_path / "site")
+    assert run("-c", "import importlib.util as u; print(u.find_spec('oncoseg'))").strip() == "None"
+    shutil.unpack_archive(tmp_path / "ct3d.zip", tmp_path / "received")
+    sent = load(tmp_path / "predictions/P00_seg.nrrd") > 0
+    assert sent.any()
+    for engine, agreement in (("auto", 0.995), ("plain", 0.99)):
+        options = ("--input", small_set, "--output_dir", engine, "--engine", engine)
+        run(*bundle, "received/ct3d/configs/inference.json", *options)
+        assert dice(sent, load(tmp_path / engine / "P00_seg.nrrd") > 0) >= agreement

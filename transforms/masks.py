@@ -21,8 +21,8 @@ class LogitsToMaskd(MapTransform):
     Only the objects' boxes are resampled.
 
     Args:
-        key: logits with a channel for each label, as a MetaTensor.
-        grid_key: an image with the same extent, whose grid the mask takes.
+        key: logits with a channel for each label.
+        grid_key: a MetaTensor with the same extent, whose grid the mask takes.
         values: the mask's value for each channel.
         threshold: the probability above which a voxel belongs to an object.
         min_confidence: the mean probability that the surer half of an object must reach.
@@ -50,9 +50,9 @@ class LogitsToMaskd(MapTransform):
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         prediction, grid = data[self.keys[0]], data[self.grid_key]
-        logits = plain(prediction).numpy()
+        logits = plain(prediction).cpu().numpy()
         mask = np.zeros(grid.shape[1:], np.min_scalar_type(max(self.values)), order="F")
-        min_voxels = self.min_volume_ml / voxel_ml(prediction)
+        min_voxels = self.min_volume_ml / voxel_ml(grid) * logits[0].size / mask.size
         best = logits.max(axis=0) if len(logits) > 1 else None
         for channel, value in zip(logits, self.values, strict=True):
             above = channel > np.float32(special.logit(self.threshold))

@@ -25,14 +25,17 @@ _GRID_TOLERANCE_VOXELS = 0.1
 
 def read_scan(path: str | Path) -> MetaTensor:
     """Read a scan as (1, x, y, z): int16 if that holds its values exactly, else float32."""
-    stored, stored_affine = read_volume(Path(path))
+    return as_scan(*read_volume(Path(path)), str(path))
+
+
+def as_scan(stored: np.ndarray, stored_affine: np.ndarray, name: str) -> MetaTensor:
     to_lps = orientations.ornt_transform(orientations.io_orientation(stored_affine), _LPS)
     voxels = np.asfortranarray(_narrow(orientations.apply_orientation(stored, to_lps)))
     affine = stored_affine @ orientations.inv_ornt_aff(to_lps, stored.shape)
     meta = {
         "affine": torch.as_tensor(affine),
         "original_affine": stored_affine,
-        "filename_or_obj": str(path),
+        "filename_or_obj": name,
     }
     return MetaTensor(torch.from_numpy(voxels)[None], meta=meta)
 

@@ -72,6 +72,10 @@ def _read_by_format(path: Path) -> tuple[np.ndarray, np.ndarray]:
     image = sitk.ReadImage(
         str(path), imageIO="NrrdImageIO" if name.endswith(NRRD_SUFFIXES) else "MetaImageIO"
     )
+    return from_simpleitk(image, path)
+
+
+def from_simpleitk(image: sitk.Image, path: Path | str) -> tuple[np.ndarray, np.ndarray]:
     voxels = sitk.GetArrayFromImage(image).T
     _require_3d(path, voxels.shape, image.GetDimension() == voxels.ndim)
     lps = np.eye(4)
@@ -103,7 +107,7 @@ def _read_bzip2_nrrd(path: Path) -> tuple[np.ndarray, np.ndarray]:
     return voxels, _NRRD_SPACE_TO_RAS.get(header.get("space", "").lower(), LPS_TO_RAS) @ affine
 
 
-def _require_3d(path: Path, shape: tuple[int, ...], scalar: bool = True) -> None:
+def _require_3d(path: Path | str, shape: tuple[int, ...], scalar: bool = True) -> None:
     if len(shape) != 3 or not scalar:
         raise InputError(
             f"{path} has the shape {shape}, not one value for each voxel of a 3D volume. "

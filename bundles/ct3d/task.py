@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import numpy as np
+import SimpleITK as sitk
 from monai.data import MetaTensor
 
-from oncoseg.bundles.ct3d import measurements, patient_groups, phantoms, planning
+from oncoseg.bundles.ct3d import measurements, patient_groups, phantoms, planning, profile
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.names import NamedFile
 from oncoseg.pipeline.options import Option, choice, number, several
 from oncoseg.pipeline.storage import Row
 from oncoseg.pipeline.task import Words
 from oncoseg.transforms import reading, scan_files
+from oncoseg.transforms.errors import InputError
 
 
 def _spacing(text: str) -> list[float]:
@@ -38,6 +41,7 @@ class CtTask:
     size_columns = ("volume_ml",)
     object_endings = ()
     model_entries = ("hu_range", "spacing", "windows", "contrast_mm", "channels", "coarse_pooling")
+    model_components = ("loading", "preprocessing", "network_def")
     options: ClassVar = {
         "hu_range": Option(several(number(float), 2), "LOW,HIGH", "Values are clipped to this."),
         "max_slice_index": Option(number(int, 1), "N", "Train on slices 1 to N only."),
@@ -70,7 +74,25 @@ class CtTask:
     filter_training = staticmethod(patient_groups.filter_training)
     count_groups = staticmethod(patient_groups.count_groups)
     plan = staticmethod(planning.plan)
+    require_usable = staticmethod(profile.require_hounsfield_units)
+    profile = staticmethod(profile.profile)
     measure = staticmethod(measurements.measure_lesions)
+
+    @staticmethod
+    def from_memory(image: Any, spacing: Sequence[float] | None) -> MetaTensor:
+        if isinstance(image, np.ndarray):
+            if image.ndim != 3 or spacing is None or len(spacing) != 3 or min(spacing) <= 0:
+                raise InputError(
+                    f"The array has the shape {image.shape} and the spacing {spacing}. Give "
+                    "(z, y, x) voxels, with spacing=(x, y, z) in mm."
+                )
+            image = sitk.GetImageFromArray(image.astype(np.result_type(image, np.int16)))
+            image.SetSpacing([float(size) for size in spacing])
+        return reading.as_scan(*scan_files.from_simpleitk(image, "The image"), "The image")
+
+    @staticmethod
+    def as_array(mask: MetaTensor) -> np.ndarray:
+        return np.ascontiguousarray(reading.as_stored(mask)[0].T)
 
     @staticmethod
     def write(path: Path, result: MetaTensor) -> None:

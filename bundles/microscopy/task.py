@@ -6,17 +6,19 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import SimpleITK as sitk
 import torch
 from monai.data import MetaTensor
 
 from oncoseg.bundles.generation import write_generated
-from oncoseg.bundles.microscopy import measurements, outlines, planning
+from oncoseg.bundles.microscopy import measurements, outlines, planning, profile
 from oncoseg.pipeline.cohort.cases import SPLITS, Case, used
 from oncoseg.pipeline.cohort.names import NamedFile
 from oncoseg.pipeline.labels import Labels
 from oncoseg.pipeline.options import Option, choice, number, several
 from oncoseg.pipeline.storage import Row
 from oncoseg.pipeline.task import Choice, Description
+from oncoseg.transforms.errors import InputError
 from oncoseg.transforms.microscopy import image_files, reading
 from oncoseg.transforms.objects import INSTANCES
 
@@ -41,7 +43,8 @@ class MicroscopyTask:
     probability_suffix = ".tif"
     measurement_columns: tuple[str, ...] = measurements.COLUMNS
     size_columns: tuple[str, ...] = ("area_px", "area_um2")
-    model_entries = ("scale", "encoder", "denoise", "contrast")
+    model_entries = ("encoder", "denoise", "contrast")
+    model_components = ("network_def",)  # The scale is planned anew, for the new magnification.
     options: ClassVar = {
         "encoder": Option(str, "NAME", "An encoder of timm, such as resnet34.a1_in1k."),
         "scale": Option(number(float, 0.01, 8), "FACTOR", "Images are resized by this."),
@@ -51,6 +54,7 @@ class MicroscopyTask:
     }
 
     read_image = staticmethod(reading.read_image)
+    profile = staticmethod(profile.profile)
 
     @staticmethod
     def make_image(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -70,6 +74,25 @@ class MicroscopyTask:
             image_files.write_pixels,
             self.is_unedited,
         )
+
+    @staticmethod
+    def from_memory(image: Any, spacing: Sequence[float] | None) -> MetaTensor:
+        pixels = np.array(image if isinstance(image, np.ndarray) else sitk.GetArrayFromImage(image))
+        is_picture = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
+        if not is_picture or (spacing is not None and (len(spacing) != 2 or min(spacing) <= 0)):
+            raise InputError(
+                f"The image has the shape {pixels.shape} and the spacing {spacing}. Give (y, x) or "
+                "(y, x, colour) pixels, and spacing=(x, y) in micrometres if you know it."
+            )
+        size = None if spacing is None else tuple(spacing)
+        return reading.as_image(np.atleast_3d(pixels)[..., :3], size, "The image")
+
+    @staticmethod
+    def as_array(mask: MetaTensor) -> np.ndarray:
+        return reading.pixels_of(mask)[..., 0]
+
+    def require_usable(self, image: MetaTensor) -> None:
+        """Microscopes have no scale of values to hold an image to."""
 
     def read_mask(self, path: Path, image: MetaTensor) -> MetaTensor:
         return reading.read_mask(path, image, instances=self.has_instances)

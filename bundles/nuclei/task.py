@@ -1,13 +1,12 @@
 """What is particular to nuclei."""
 
-import numpy as np
 from monai.data import MetaTensor
 
 from oncoseg.bundles.microscopy.planning import Sizes
+from oncoseg.bundles.microscopy.profile import looks
 from oncoseg.bundles.microscopy.task import DEMONSTRATION_ONLY, MicroscopyTask
 from oncoseg.bundles.nuclei.fields import make_field
 from oncoseg.pipeline.task import Words
-from oncoseg.transforms.microscopy.reading import pixels_of
 
 
 class NucleiTask(MicroscopyTask):
@@ -23,7 +22,6 @@ class NucleiTask(MicroscopyTask):
 
     def attributes(self, image: MetaTensor) -> dict[str, str]:
         """The image's type. Most of a field is background, so its median tells dark from bright."""
-        low, middle, high = np.percentile(pixels_of(image)[::4, ::4].mean(axis=2), [1, 50, 99])
-        if middle - low <= high - middle:
+        if looks(image)[0] <= 0.5:
             return {"class": "fluorescence"}
         return {"class": "colour bright field" if len(image) > 1 else "grey bright field"}

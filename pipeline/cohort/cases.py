@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from oncoseg.pipeline.inference.familiarity import Trait
 from oncoseg.pipeline.storage import Row
 
 SPLITS = ("train", "val", "test")
@@ -28,6 +29,7 @@ class Case:
     values: list[int] = field(default_factory=list)
     columns: Row = field(default_factory=dict)
     lesions: list[Row] = field(default_factory=list)
+    profile: dict[str, Trait] = field(default_factory=dict)
 
     def row(self) -> Row:
         identity = {"case": self.name, "patient": self.patient, "split": self.split}

@@ -31,6 +31,7 @@ def take_census(
         assert case.label is not None
         image = task.read_image(case.image)
         mask = task.read_mask(case.label, image)
+        task.require_usable(image)
         case.shape, case.spacing = tuple(image.shape[1:]), spacing_of(image)
         case.is_head_first = is_stored_head_first(image)
         case.values = mask_values(mask)
@@ -39,6 +40,7 @@ def take_census(
         content = plain(mask).numpy() if numbers is None else numbers[None]
         case.digest = digest([case.image_digest, case.spacing, _content_digest(content)])
         case.columns, case.lesions = task.describe(image, mask, labels or label_each(case.values))
+        case.profile = task.profile(image, case.lesions)
         case.attributes = {**task.attributes(image), **case.attributes}
 
     paired = [case for case in cases if case.label]

@@ -21,12 +21,13 @@ def assign_splits(cases: Sequence[Case], seen_in_training: Collection[str] = ())
     """Give each case with a mask a split, and keep those that it has already.
 
     Args:
-        seen_in_training: digests of images that a parent run learnt from. They are not held out.
+        seen_in_training: digests of images that a parent run learnt from. They are not tested on.
     """
     groups = _join([case for case in cases if case.label])
     named = {case.split for group in groups for case in group}
     free: list[Group] = []
     trainable: list[Group] = []
+    learnt: list[Group] = []
     for group in groups:
         seen = any(case.image_digest in seen_in_training for case in group)
         if any(case.split for case in group):
@@ -35,6 +36,7 @@ def assign_splits(cases: Sequence[Case], seen_in_training: Collection[str] = ())
                 trainable.append(group)
         elif seen:
             _place([group], "train")
+            learnt.append(group)
         else:
             free.append(group)
 
@@ -55,6 +57,9 @@ def assign_splits(cases: Sequence[Case], seen_in_training: Collection[str] = ())
                 del source[: len(taken)]
                 wanted -= len(taken)
         _place(pool, "train")
+    if not any(case.split == "val" for case in cases):
+        # All that is new went to the test split. The parent's own validation cases come first here.
+        _place(learnt[: min(max(round(len(groups) * _HELD_OUT_SHARE), 1), len(learnt) - 1)], "val")
 
 
 def reuse_splits(cases: Sequence[Case], file: Path) -> None:

@@ -1,4 +1,4 @@
-"""`evaluate.json`: score a folder of masks against a data set."""
+"""`evaluate.json`: score a folder of masks, or a model, against a data set."""
 
 import os
 from collections import defaultdict
@@ -11,25 +11,39 @@ from oncoseg.pipeline.cohort.names import NamedFile, list_files
 from oncoseg.pipeline.cohort.splits import assign_splits, reuse_splits
 from oncoseg.pipeline.evaluation.scoreboard import Scoreboard
 from oncoseg.pipeline.hardware import side_by_side
-from oncoseg.pipeline.labels import label_each
+from oncoseg.pipeline.inference.batch import Batch
+from oncoseg.pipeline.inference.model import TrainedModel
+from oncoseg.pipeline.labels import Labels, label_each
 from oncoseg.pipeline.progress import say, track
 from oncoseg.pipeline.reports.page import write_report
 from oncoseg.pipeline.request import Request
 from oncoseg.pipeline.run_folder import REPORT, require_free_for_results
-from oncoseg.pipeline.storage import read_csv
+from oncoseg.pipeline.storage import Row, read_csv
 from oncoseg.transforms.errors import InputError
 from oncoseg.transforms.reading import mask_values
 
 
-def evaluate(request: Request) -> None:
+def evaluate(request: Request) -> Row:
+    """Return the content of `summary.json`."""
     task, labels, output_dir = request.task, request.option("labels"), request.option("output_dir")
-    predictions, dataset_dir = request.required("predictions"), request.required("dataset_dir")
-    if not predictions.is_dir():
+    is_by_model = request.run_dir is not None and not request.option("predictions")
+    predictions = output_dir / "predictions" if is_by_model else request.required("predictions")
+    dataset_dir = request.required("dataset_dir")
+    if not (is_by_model or predictions.is_dir()):
         raise InputError(f"--predictions {predictions} is not a folder. Check the path.")
     require_free_for_results(output_dir, ("cases.csv", "cohort.csv"))
     cohort = find_cases(dataset_dir, task, request.option("group_pattern"))
     cases = _in_split(request, cohort)
-    files = _find_predictions(predictions, task.suffixes, cases, dataset_dir)
+    extra: Row = {}
+    notices = []
+    if is_by_model:
+        batch = Batch(_model_for(request, labels), predictions)
+        batch.run(cases)
+        labels, files = batch.model.labels, {case.name: batch.mask_path(case) for case in cases}
+        extra = {"flagged": len(batch.flagged), "generated_data": batch.model.run.generated}
+        notices = [batch.flag_notice(len(cases))] if batch.flagged else []
+    else:
+        files = _find_predictions(predictions, task.suffixes, cases, dataset_dir)
 
     board = Scoreboard(task)
     true_values: set[int] = set()
@@ -54,15 +68,23 @@ def evaluate(request: Request) -> None:
             f"hold {sorted(predicted_values)}. Say which go together, as in "
             f"--labels tumour={min(true_values)}+{min(predicted_values)}."
         )
-    for name, values in (labels or {}).items():
+    if is_by_model and true_values and not true_values & {v for vs in labels.values() for v in vs}:
+        raise InputError(
+            f"The masks in {dataset_dir} hold {sorted(true_values)}, and the model's labels are "
+            f"{labels}. Say which go together, as in --labels {min(labels)}={min(true_values)}."
+        )
+    for name, values in ({} if is_by_model else labels or {}).items():
         if present and not present & set(values):
             raise InputError(
                 f"--labels asks for {name}, but the masks hold only {sorted(present)}."
             )
 
     left_out = [{"case": case.name, "reason": "no mask"} for case in cohort if not case.label]
-    results = board.write(output_dir, labels or label_each(present or {1}), {"left_out": left_out})
-    notices = [task.words.generated_notice] if _is_from_generated_model(predictions) else []
+    # The summary of an exported bundle goes back to its sender.
+    extra["left_out"] = len(left_out) if request.is_exported else left_out
+    names = labels or label_each(present or {1})
+    results = board.write(output_dir, names, extra, name_classes=not request.is_exported)
+    notices += [task.words.generated_notice] if _is_from_generated_model(predictions) else []
     write_report(
         output_dir / REPORT,
         "evaluation.html",
@@ -75,6 +97,19 @@ def evaluate(request: Request) -> None:
         say(f"Left out, no mask: {listing([row['case'] for row in left_out])}")
     say(board.headline(results["summary"]))
     say(f"Report: {os.path.abspath(output_dir / REPORT)}")
+    return results["summary"]
+
+
+def _model_for(request: Request, labels: Labels | None) -> TrainedModel:
+    """With `labels`, it writes the values that the data set has: by name, else in order."""
+    model = TrainedModel.of(request)
+    if labels:
+        if len(labels) != len(model.labels):
+            raise InputError(f"--labels must give a value to each of {', '.join(model.labels)}.")
+        order = model.labels if labels.keys() == model.labels.keys() else labels
+        model.labels = {name: labels[name] for name in order}
+        model.segmenter.postprocessing.values = [values[0] for values in model.labels.values()]
+    return model
 
 
 def _in_split(request: Request, cohort: list[Case]) -> list[Case]:

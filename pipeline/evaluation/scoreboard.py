@@ -81,7 +81,9 @@ class Scoreboard:
             )
             self._worst = ranked[:MOST_FIGURES]
 
-    def write(self, folder: Path, label_names: Iterable[str], extra: Row) -> dict[str, Any]:
+    def write(
+        self, folder: Path, label_names: Iterable[str], extra: Row, name_classes: bool = True
+    ) -> dict[str, Any]:
         """Write the tables and `summary.json`, and return what the report shows of them."""
         scores = sorted(self._scores, key=lambda item: item[0].name)
         by_label = {
@@ -99,7 +101,7 @@ class Scoreboard:
             write_csv(
                 folder / "metrics_by_label.csv", [row for own in by_label.values() for row in own]
             )
-        by_class = self._by_class(rows, summary)
+        by_class = self._by_class(rows, summary if name_classes else {})
         if by_class:
             write_csv(folder / "metrics_by_class.csv", by_class)
         if self.task.counts_objects:

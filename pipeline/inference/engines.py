@@ -48,14 +48,13 @@ def accelerate(
         fold_batch_norm(network)
 
     def convert(stage: nn.Module, prefix: str) -> Engine:
-        if engine != "openvino":
-            return Engine(stage, _on_torch(stage, device, tuned=engine != "plain"))
         ranges = {
             name.removeprefix(prefix): limits
             for name, limits in (int8_ranges or {}).items()
             if name.startswith(prefix)
         }
-        return Engine(stage, openvino_engine.compile_stage(stage, ranges))
+        compiled = openvino_engine.compile_stage(stage, ranges) if engine == "openvino" else None
+        return Engine(stage, compiled or _on_torch(stage, device, tuned=engine != "plain"))
 
     if not isinstance(network, Cascade):
         return convert(network, "")

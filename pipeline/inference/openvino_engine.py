@@ -9,14 +9,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import platformdirs
 import torch
 from torch import nn
 
-from oncoseg.pipeline import hardware
+from oncoseg.networks.tracing import example_input, trace, traces_for_any_size
+from oncoseg.pipeline import VERSION, hardware
 from oncoseg.pipeline.inference.quantisation import quantise
 from oncoseg.pipeline.storage import atomic
 
@@ -35,7 +35,8 @@ def cache_folder() -> Path:
 
 def compile_stage(
     stage: nn.Module, int8_ranges: Mapping[str, list[float]]
-) -> Callable[[torch.Tensor], torch.Tensor]:
+) -> Callable[[torch.Tensor], torch.Tensor] | None:
+    """None for a network that cannot be traced for every size."""
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # It would report usage as it is imported.
     import openvino
 
@@ -50,8 +51,16 @@ def compile_stage(
     try:
         compiled = core.import_model(_fetch(file), "CPU", settings)
     except (OSError, RuntimeError):
+        if not traces_for_any_size(stage):
+            return None
+        example = example_input(stage)
         quantise(stage, int8_ranges)
-        compiled = core.compile_model(_convert(openvino, stage), "CPU", settings)
+        traced = trace(stage, example)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            sizes = [-1, example.shape[1], *[-1] * (example.ndim - 2)]
+            model = openvino.convert_model(traced, example_input=example, input=sizes)
+        compiled = core.compile_model(model, "CPU", settings)
         with suppress(OSError):  # The cache only saves time.
             _store(file, compiled.export_model().getvalue())
     request = compiled.create_infer_request()
@@ -62,22 +71,9 @@ def compile_stage(
     return run
 
 
-def _convert(openvino: Any, stage: nn.Module) -> Any:
-    first: Any = next(module for module in stage.modules() if hasattr(module, "kernel_size"))
-    axes = len(first.kernel_size)
-    channels = getattr(stage, "in_channels", first.in_channels)
-    example = torch.zeros(1, channels, *getattr(stage, "size_multiple", (32,) * axes))
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")
-        traced = torch.jit.trace(stage, example, check_trace=False)
-        return openvino.convert_model(
-            traced, example_input=example, input=[-1, channels, *[-1] * axes]
-        )
-
-
 def _fingerprint(stage: nn.Module, int8_ranges: Mapping[str, list[float]]) -> str:
     """Everything that the compiled model depends on."""
-    libraries = [version(name) for name in ("openvino", "torch", "oncoseg")]
+    libraries = [version("openvino"), version("torch"), VERSION]
     capabilities = sorted(torch.cpu.get_capabilities().items())
     content = hashlib.sha256(repr((libraries, capabilities, stage, dict(int8_ranges))).encode())
     for module in stage.modules():  # Plain attributes are traced as constants.

@@ -43,13 +43,13 @@ class Segmenter:
         self._blends_on = device if device.type == "cuda" else torch.device("cpu")
         self._turn = threading.Lock()
 
-    def read(self, image: Path, label: Path | None = None) -> Data:
-        """`scan` and `truth` stay as they were read. `image` is the network's input."""
-        data = components.apply(
-            self.loading, {"image": image, **({"label": label} if label else {})}
-        )
-        truth = data.pop("label", None)
-        return {**components.apply(self.preprocessing, data), "scan": data["image"], "truth": truth}
+    def load(self, image: Path, label: Path | None = None) -> Data:
+        files = {"image": image, **({"label": label} if label else {})}
+        return components.apply(self.loading, files)
+
+    def prepare(self, scan: torch.Tensor) -> Data:
+        """`scan` stays as it was read. `image` is the network's input."""
+        return {**components.apply(self.preprocessing, {"image": scan}), "scan": scan}
 
     def predict(self, data: Data) -> Data:
         """Add the logits, on the working grid, as `pred`."""
@@ -67,5 +67,5 @@ class Segmenter:
     def probabilities(predicted: Data, label_count: int) -> list[torch.Tensor]:
         """Each label's probabilities on the scan's own grid."""
         scan = predicted["scan"]
-        channels = plain(predicted["pred"])[:label_count].split(1)
+        channels = plain(predicted["pred"])[:label_count, None]
         return [like(scan, resample(c.sigmoid(), scan.shape[1:]).clamp_(0, 1)) for c in channels]

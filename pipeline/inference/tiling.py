@@ -10,6 +10,7 @@ import torch
 from monai.inferers import Inferer, sliding_window_inference
 
 from oncoseg.networks.cascade import NOTHING, Cascade
+from oncoseg.networks.tracing import DEFAULT_MULTIPLE
 from oncoseg.transforms.geometry import (
     Box,
     bounding_box,
@@ -21,7 +22,6 @@ from oncoseg.transforms.geometry import (
 )
 from oncoseg.transforms.objects import find_objects
 
-_DEFAULT_MULTIPLE = 16
 _VOXELS_IN_A_BATCH, _VOXELS_IN_A_GPU_BATCH = 2**17, 2**21
 _MOST_CANDIDATES = 400
 
@@ -95,7 +95,7 @@ class TiledInferer(Inferer):
 
     def _stitch(self, image: torch.Tensor, network: Any) -> torch.Tensor:
         shape, logits = image.shape[1:], None
-        multiples = getattr(network, "size_multiple", (_DEFAULT_MULTIPLE,) * len(shape))
+        multiples = getattr(network, "size_multiple", (DEFAULT_MULTIPLE,) * len(shape))
         axes = zip(shape, self.roi_size, self.overlap, multiples, strict=True)
         for sides in itertools.product(*(_cuts(*axis) for axis in axes)):
             seen, kept, within = zip(*sides, strict=True)
@@ -158,7 +158,7 @@ class TiledInferer(Inferer):
         self, image: torch.Tensor, network: Any, box: Box, is_needed: Callable[[Box], bool]
     ) -> tuple[torch.Tensor, list[int]]:
         """Logits for windows that cover `box`, and the position of their first voxel."""
-        multiples = getattr(network, "size_multiple", (_DEFAULT_MULTIPLE,) * len(box))
+        multiples = getattr(network, "size_multiple", (DEFAULT_MULTIPLE,) * len(box))
         axes = zip(box, image.shape[1:], self.roi_size, self.overlap, multiples, strict=True)
         corner, spans, sizes, steps = map(
             list, zip(*(self._lay(*axis) for axis in axes), strict=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from oncoseg.pipeline import hardware
 from oncoseg.pipeline.progress import duration, say
 from oncoseg.pipeline.request import Request
-from oncoseg.pipeline.run_folder import REPORT, STATE, WEIGHTS, is_run, locked
+from oncoseg.pipeline.run_folder import REPORT, STATE, WEIGHTS, is_run, load_run, locked
 from oncoseg.pipeline.training.budget import Budget
 from oncoseg.pipeline.training.dry_run import PLAN, dry_run
 from oncoseg.pipeline.training.fitting import Fitting
@@ -19,7 +19,8 @@ from oncoseg.transforms.errors import InputError
 _RESULTS = (WEIGHTS, "metrics.csv", "summary.json", "history.csv", "cases.csv")
 
 
-def train(request: Request) -> None:
+def train(request: Request) -> Path:
+    """Return the run folder."""
     dataset_dir = request.option("dataset_dir")
     name = request.task.name if dataset_dir else f"{request.task.name}-demo"
     folder = request.option("run_dir") or Path("runs", name)
@@ -38,7 +39,7 @@ def train(request: Request) -> None:
             further = "It stopped early." if progress.stopped_early else further
             say(f"This run is finished. {further}")
             say(f"Report: {os.path.abspath(folder / REPORT)}")
-            return
+            return folder
         for setting, choice in setup.run.plan.items():
             say(f"  {setting} = {choice['value']}")
         fitting = Fitting(request, folder, setup, budget, device)
@@ -47,6 +48,7 @@ def train(request: Request) -> None:
                 dry_run(fitting, folder / "dry_run" if is_run(folder) else folder)
             else:
                 _fit(fitting, progress, state)
+    return folder
 
 
 def _fit(fitting: Fitting, progress: Progress, state: dict[str, object] | None) -> None:
@@ -96,6 +98,8 @@ def _has_grown(budget: Budget, progress: Progress) -> bool:
 def _require_usable_folders(folder: Path, dataset_dir: Path | None) -> None:
     if dataset_dir and not dataset_dir.is_dir():
         raise InputError(f"--dataset_dir {dataset_dir} is not a folder. Check the path.")
+    if folder.is_file() or (is_run(folder) and load_run(folder).weights_sha256):
+        raise InputError(f"--run_dir {folder} cannot be trained in. Give it as --init_from.")
     existing = [name for name in _RESULTS if (folder / name).exists()]
     if existing and not is_run(folder):
         raise InputError(

@@ -16,7 +16,7 @@ from oncoseg.pipeline.progress import duration, say
 from oncoseg.pipeline.reports.curves import draw_curves
 from oncoseg.pipeline.reports.page import write_report
 from oncoseg.pipeline.request import Request
-from oncoseg.pipeline.run_folder import REPORT, Run, load_network
+from oncoseg.pipeline.run_folder import REPORT, Run, load_network, load_run
 from oncoseg.pipeline.storage import Row
 from oncoseg.pipeline.training.batches import Batches, build_sampler
 from oncoseg.pipeline.training.budget import VALIDATION_SHARE, Budget
@@ -43,7 +43,9 @@ class Fitting:
         recipe = self.run.recipe
         torch.manual_seed(self.run.seed)
         if setup.is_new and request.option("init_from"):
-            self.network = load_network(request.option("init_from"), recipe["network_def"])
+            self.network = load_network(
+                request.option("init_from"), load_run(request.option("init_from"))
+            )
         else:
             start = _pretrained(request, self.run) if setup.is_new else {}
             self.network = components.build(recipe["network_def"], **start)
@@ -94,7 +96,7 @@ class Fitting:
 
     def conclude(self, progress: Progress) -> None:
         """Tune the best weights, score the test split, and write the report."""
-        run, network = self.run, load_network(self.folder, self.run.recipe["network_def"])
+        run, network = self.run, load_network(self.folder, self.run)
         deadline = time.time() + self.budget.left - self.testing_seconds()
         tuning = Tuner(
             run,

@@ -10,6 +10,7 @@ import torch
 from oncoseg.pipeline.cohort.cases import used
 from oncoseg.pipeline.cohort.names import GENERATED_MARKER
 from oncoseg.pipeline.cohort.selection import Cohort, select_cohort
+from oncoseg.pipeline.inference.familiarity import Ranges, ranges_of
 from oncoseg.pipeline.progress import say
 from oncoseg.pipeline.request import Request
 from oncoseg.pipeline.run_folder import Run, is_run, load_run, require_known_code
@@ -52,6 +53,7 @@ def set_up(request: Request, folder: Path, budget: Budget, device: torch.device)
     if stored:
         if stored.origin["data"] != cohort.digest:
             raise _another_run(folder, "other data, or another split of it")
+        stored.profile = stored.profile or _profile(cohort, None)
         return Setup(stored, cohort, is_new=False)
 
     fixed = _inherit(request, parent, cohort) if parent else {}
@@ -65,9 +67,7 @@ def set_up(request: Request, folder: Path, budget: Budget, device: torch.device)
     )
     recipe = request.recipe(values | {name: choice.value for name, choice in plan.items()})
     if parent:
-        recipe |= {
-            name: parent.recipe[name] for name in ("loading", "preprocessing", "network_def")
-        }
+        recipe |= {name: parent.recipe[name] for name in request.task.model_components}
     _keep_given_values(request, recipe)
     learnt = [case.image_digest for case in used(cohort.cases) if case.split != "test"]
     run = Run(
@@ -78,8 +78,16 @@ def set_up(request: Request, folder: Path, budget: Budget, device: torch.device)
         {name: choice._asdict() for name, choice in plan.items()},
         origin | {"data": cohort.digest, "inherited_images": inherited or []},
         sorted({*learnt, *(inherited or [])}),
+        profile=_profile(cohort, parent),
     )
     return Setup(run, cohort, is_new=True)
+
+
+def _profile(cohort: Cohort, parent: Run | None) -> Ranges:
+    """A fine-tuned model is at home with its parent's real images too."""
+    cases = [case for case in used(cohort.cases) if case.split != "test"]
+    inherited = parent.profile if parent and not parent.generated else None
+    return ranges_of([case.profile for case in cases], inherited)
 
 
 def _generate(request: Request, folder: Path) -> Path:
@@ -143,7 +151,7 @@ def _inherit(request: Request, parent: Run, cohort: Cohort) -> dict[str, Choice]
         )
     names = request.task.model_entries
     for name, value in request.recipe_overrides.items():
-        is_fixed = name.split("::")[0] in ("network_def", "preprocessing", *names)
+        is_fixed = name.split("::")[0] in (*request.task.model_components, *names)
         if is_fixed and value != parent.origin["options"].get(name, parent.recipe.get(name)):
             raise InputError(f"--{name} is fixed by --init_from {source}. Leave it out.")
     return {name: Choice(parent.recipe[name], "As in the run it starts from.") for name in names}

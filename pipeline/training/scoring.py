@@ -28,13 +28,13 @@ def score_test_split(
     cuboids, selection = components.build([*map(run.recipe.get, ("cuboids", "selection"))])
 
     def score(case: Case) -> list[float]:
-        data = segmenter.predict(segmenter.read(case.image, case.label))
-        mask = segmenter.mask(data)
-        board.add(case, data["scan"], data["truth"], mask, run.labels)
+        data = segmenter.load(case.image, case.label)
+        mask = segmenter.mask(segmenter.predict(segmenter.prepare(data["image"])))
+        board.add(case, data["image"], data["label"], mask, run.labels)
         if not hasattr(cuboids, "corners"):
             return []
         pair = {
-            "label": label_channels(data["truth"], run.labels),
+            "label": label_channels(data["label"], run.labels),
             "image": label_channels(mask, run.labels),
         }
         return _dice_by_cuboid(cuboids, components.apply(selection, pair) if selection else pair)

@@ -17,7 +17,7 @@ from oncoseg.transforms.resampling import resample
 
 
 def load_whole(prepared: PreparedCases, case: Case) -> Data:
-    """What `Segmenter.read` would give, with `truth` as a channel for each label."""
+    """What `Segmenter.prepare` would give, with `truth` as a channel for each label."""
     data = prepared[case]
     truth = data["truth"].read()
     if "numbers" in data:

@@ -35,7 +35,9 @@ NETWORKS = {
     "U-Net": lambda: PlainUNet(out_channels=2, channels=(8, 8, 16)),
     "W-UNet": lambda: WUNet(out_channels=2, channels=(8, 8, 16)),
     "UNet++": lambda: NestedUNet(out_channels=2, channels=(8,) * 5),
-    "four ResNet stages": lambda: EncoderDecoder(out_channels=2, decoder_channels=(16, 16, 8, 8)),
+    "four ResNet stages": lambda: EncoderDecoder(
+        out_channels=2, decoder_channels=(16, 16, 8, 8), detail_channels=8
+    ),
     "VGG": lambda: on_encoder("vgg11"),
     "MobileNetV1": lambda: on_encoder("mobilenetv1_100"),
     "MobileViT": lambda: on_encoder("mobilevit_xxs"),

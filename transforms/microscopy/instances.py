@@ -59,7 +59,7 @@ class LogitsToObjectsd(MapTransform):
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         prediction, grid = data[self.keys[0]], data[self.grid_key]
-        planes = resize(prediction, grid.shape[1:]).numpy().transpose(0, 2, 1)
+        planes = resize(prediction.cpu(), grid.shape[1:]).numpy().transpose(0, 2, 1)
         planes, cores = np.split(np.ascontiguousarray(planes), [len(self.values)])
         min_area = self.min_area_px * planes[0].size / prediction[0].numel()
         best = planes.max(axis=0) if len(planes) > 1 else None

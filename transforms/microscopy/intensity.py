@@ -24,6 +24,7 @@ class NormaliseImaged(MapTransform):
         percentiles: (0, 100) is min-max scaling.
         noise_spans: the least range, in steps between neighbouring pixels. It keeps the noise of
             an empty field from being stretched into objects.
+        white_share: the least range, as a share of the upper value. It keeps bare glass white.
         denoise: `median` or `gaussian`, over 3 x 3 pixels.
         contrast: `clahe` or `equalise`.
     """
@@ -34,6 +35,7 @@ class NormaliseImaged(MapTransform):
         *,
         percentiles: Sequence[float] = (0, 100),
         noise_spans: float = 0.0,
+        white_share: float = 0.0,
         denoise: str = "off",
         contrast: str = "off",
     ) -> None:
@@ -42,6 +44,7 @@ class NormaliseImaged(MapTransform):
             raise InputError(f"percentiles is {percentiles}. Give a low and a high one: 1,99.")
         self.percentiles = tuple(percentiles)
         self.noise_spans = noise_spans
+        self.white_share = white_share
         self.denoise = denoise
         self.contrast = contrast
 
@@ -66,6 +69,7 @@ class NormaliseImaged(MapTransform):
         # Sorting is several times quicker than np.percentile.
         ranked = np.sort(pixels[::down, ::across].astype(np.float32), axis=None)
         low, high = (float(ranked[round(p / 100 * (ranked.size - 1))]) for p in self.percentiles)
+        low = min(low, high - self.white_share * abs(high))
         steps = np.abs(np.diff(pixels[:: 8 * down].astype(np.float32), axis=1))
         noise = float(np.sort(steps, axis=None)[steps.size // 2]) if steps.size else 0.0
         return low, max(high - low, self.noise_spans * noise) or float(pixels.max()) - low or 1.0

@@ -1,6 +1,6 @@
 """Images and masks as (channel, x, y) MetaTensors, measured in pixels."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +32,16 @@ def read_image(path: str | Path) -> MetaTensor:
     """One channel if it is grey, else three, with the file's own values."""
     stored = read_pixels(Path(path))
     pixels = stored.pixels if stored.palette is None else stored.palette[stored.pixels[..., 0]]
+    return as_image(pixels, stored.pixel_size_um, str(path))
+
+
+def as_image(pixels: np.ndarray, pixel_size_um: Sequence[float] | None, name: str) -> MetaTensor:
     if pixels.dtype.kind == "f":
         pixels = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
     meta = {
         "affine": torch.eye(4, dtype=torch.float64),
-        "pixel_size_um": stored.pixel_size_um,
-        "filename_or_obj": str(path),
+        "pixel_size_um": pixel_size_um,
+        "filename_or_obj": name,
     }
     return MetaTensor(from_pixels(np.ascontiguousarray(_grey_if_it_is(pixels))), meta=meta)
 

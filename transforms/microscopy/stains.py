@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from monai.transforms import MapTransform, Randomizable
 
-_UNCHANGED_SHARE = 0.2
 _NOISY_SHARE = 0.3
 _BRIGHT_FIELD_ABOVE = 0.55
 
 
 class RandStaind(Randomizable, MapTransform):
-    """Recolour a normalised patch. One in five is left as it is.
+    """Recolour a normalised patch.
 
     Args:
+        unchanged: the chance that it is left as it is.
         gamma: the largest change, as a logarithm.
         contrast: likewise, for all channels together.
         colour: likewise, for each channel on its own.
@@ -33,6 +33,7 @@ class RandStaind(Randomizable, MapTransform):
         key: str = "image",
         *,
         label_key: str = "label",
+        unchanged: float = 0.2,
         gamma: float = 0.0,
         contrast: float = 0.0,
         colour: float = 0.0,
@@ -45,6 +46,7 @@ class RandStaind(Randomizable, MapTransform):
     ) -> None:
         MapTransform.__init__(self, key)
         self.label_key = label_key
+        self.unchanged = unchanged
         self.gamma, self.contrast, self.colour, self.noise = gamma, contrast, colour, noise
         self.blur, self.grey, self.invert, self.tint, self.haze = blur, grey, invert, tint, haze
 
@@ -57,7 +59,7 @@ class RandStaind(Randomizable, MapTransform):
         def within(most: float, channels: int = 1) -> np.ndarray:
             return (2 * share(channels) - 1) * most
 
-        if share() < _UNCHANGED_SHARE:
+        if share() < self.unchanged:
             return dict(data)
         image = np.maximum(np.asarray(data[self.keys[0]]), 1e-4) ** np.exp(within(self.gamma))
         if share() < self.grey:

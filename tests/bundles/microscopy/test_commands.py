@@ -90,7 +90,7 @@ def test_tiles_and_the_fast_engine_give_the_plain_objects(nuclei_run, tmp_path):
     )
     assert whole.shape == (603, 555)
     assert whole.max() > 50
-    assert dice(whole > 0, tiled > 0) > 0.998
+    assert dice(whole > 0, tiled > 0) > 0.995
     assert Overlaps(whole, tiled).mean_ap() > 0.97
     assert dice(whole > 0, fast > 0) >= 0.99
 

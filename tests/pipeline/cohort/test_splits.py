@@ -16,8 +16,7 @@ def case(name, patient=None, image=None, split="", values=(1,)):
         Path(),
         str(patient or name),
         split,
-        "",
-        str(image or name),
+        image_digest=str(image or name),
         values=list(values),
     )
 

@@ -82,13 +82,15 @@ def test_the_cache_follows_the_model_and_survives_damage(tmp_path, monkeypatch):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_fast_path_gives_the_plain_paths_masks(engine, trained, phantoms):
     run = load_run(trained)
-    network = load_network(trained, run.recipe["network_def"])
+    network = load_network(trained, run)
     segmenters = [
         Segmenter(run.model(), network, CPU, name, run.int8_ranges) for name in (engine, "plain")
     ]
     scores = []
     for path in sorted(phantoms.glob("*_image.nrrd"))[:5]:
-        fast, plain = (voxels_of(s.mask(s.predict(s.read(path)))) > 0 for s in segmenters)
+        fast, plain = (
+            voxels_of(s.mask(s.predict(s.prepare(s.load(path)["image"])))) > 0 for s in segmenters
+        )
         assert plain.any()
         scores.append(dice(fast, plain))
     assert sum(scores) / len(scores) >= 0.99

@@ -73,7 +73,7 @@ def test_the_best_weights_are_kept_not_the_last(train, monkeypatch):
     end_epoch = Loop._end_epoch
 
     def scripted(loop, is_last):
-        loop.validate = lambda: next(scores)
+        loop.validate = lambda: {"val_dice": next(scores)}
         saved.append({name: value.clone() for name, value in loop.learner.kept_weights().items()})
         end_epoch(loop, is_last)
 

@@ -26,7 +26,7 @@ def tuner(trained, cohort, tmp_path):
     prepared = PreparedCases(
         shutil.copytree(trained / "cache", tmp_path / "cache"), run.recipe, run.labels
     )
-    network = load_network(trained, run.recipe["network_def"])
+    network = load_network(trained, run)
     return Tuner(run, network, torch.device("cpu"), prepared, cohort.split("val"), math.inf)
 
 

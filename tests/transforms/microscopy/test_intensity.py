@@ -26,6 +26,11 @@ def test_an_empty_field_is_not_stretched():
     assert not normalise(noise * 0 + 7, percentiles=(1, 99.8), noise_spans=16).any()
 
 
+def test_bare_glass_stays_white():
+    glass = RANDOM.normal(235, 2, (3, 64, 64)).astype(np.uint8)
+    assert normalise(glass, percentiles=(0.5, 99.5), white_share=0.5).min() > 0.85
+
+
 @pytest.mark.parametrize("denoise", ["median", "gaussian"])
 def test_denoising_smooths(denoise):
     assert (

@@ -1,0 +1,63 @@
+"""What kind of scan a volume is, in a few figures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from monai.data import MetaTensor
+
+from oncoseg.pipeline.inference.familiarity import Trait
+from oncoseg.pipeline.storage import Row
+from oncoseg.transforms.errors import InputError
+from oncoseg.transforms.geometry import spacing_of, voxels_of
+
+_SAMPLES_A_SIDE = 48
+_TISSUE_ABOVE_HU, _LUNG_HU = -200, (-900, -500)
+_DENSEST_HU = 100_000  # Metal on an extended scale stays far below this.
+_DENSEST_SOFT_HU = 300
+
+
+def require_hounsfield_units(scan: MetaTensor) -> None:
+    """A scan in HU has air or fat below 0, unless it is a close crop of soft tissue."""
+    voxels = voxels_of(scan)
+    sample = _sample(voxels)
+    if -_DENSEST_HU < sample.min() < -50 and sample.max() < _DENSEST_HU:
+        return
+    low, high = float(voxels.min()), float(voxels.max())
+    if low < -_DENSEST_HU or high > _DENSEST_HU:
+        cause = "no tissue comes near that"
+    elif low > -20 and np.percentile(sample, 99) < 20:
+        cause = "it looks normalised, or is a mask"
+    elif low == 0 or (low > -50 and np.percentile(sample, 90) > _DENSEST_SOFT_HU):
+        cause = "it looks like MR, PET, a screen capture, or CT without its rescale intercept"
+    else:
+        return
+    raise InputError(
+        f"{scan.meta['filename_or_obj']} cannot be CT in HU: its values run from {low:g} to "
+        f"{high:g}, and {cause}. Export the CT with its original values."
+    )
+
+
+def profile(scan: MetaTensor, lesions: Sequence[Row]) -> dict[str, Trait]:
+    (x, y, z), sample = spacing_of(scan), _sample(voxels_of(scan))
+    width, depth, length = np.multiply(scan.shape[1:], (x, y, z)).tolist()
+    tissue = sample[sample > _TISSUE_ABOVE_HU]
+    traits = {
+        "pixel size in mm": Trait(max(x, y), factor=1.5),
+        "slice spacing in mm": Trait(z, factor=1.5),
+        "field of view's width in mm": Trait(width, factor=1.4),
+        "field of view's depth in mm": Trait(depth, factor=1.4),
+        "field of view's length in mm": Trait(length, factor=1.7),
+        "share of tissue": Trait(tissue.size / sample.size, margin=0.2),
+    }
+    if not tissue.size:
+        return traits
+    lung = np.count_nonzero((sample > _LUNG_HU[0]) & (sample < _LUNG_HU[1]))
+    return traits | {
+        # The median would swing between fat and muscle.
+        "soft tissue in HU": Trait(float(np.percentile(tissue, 75)), margin=50),
+        "share of lung": Trait(float(lung / (lung + tissue.size)), margin=0.15),
+    }
+
+
+def _sample(voxels: np.ndarray) -> np.ndarray:
+    return voxels[tuple(slice(None, None, max(n // _SAMPLES_A_SIDE, 1)) for n in voxels.shape)]

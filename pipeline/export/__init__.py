@@ -1,0 +1,1 @@
+"""A run as a MONAI bundle that needs no oncoseg."""

@@ -1,0 +1,37 @@
+"""The model card. It is given counts and means only, so it cannot name a case."""
+
+from collections import Counter
+from pathlib import Path
+
+import jinja2
+
+from oncoseg.pipeline import VERSION
+from oncoseg.pipeline.cohort.cases import SPLITS
+from oncoseg.pipeline.evaluation.metrics import METRICS, OBJECT_METRICS
+from oncoseg.pipeline.inference.model import TrainedModel
+from oncoseg.pipeline.storage import read_csv, read_json
+
+
+def model_card(model: TrainedModel, run_dir: Path, onnx_sizes: str) -> str:
+    rows = [row for row in read_csv(run_dir / "cohort.csv", ()) if row["status"] == "used"]
+    cases = Counter(row["split"] for row in rows)
+    patients = Counter(split for split, _ in {(row["split"], row["patient"]) for row in rows})
+    summary, history = read_json(run_dir / "summary.json"), read_csv(run_dir / "history.csv", ())
+    scored = {"All": summary, **summary.get("labels", {})}
+    names = [name for name in (*METRICS, *OBJECT_METRICS) if name in summary]
+    template = (Path(__file__).parent / "templates" / "card.md").read_text(encoding="utf-8")
+    return jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
+        version=VERSION,
+        name=model.task.name,
+        words=model.task.words,
+        notices=model.notices,
+        labels=model.labels,
+        splits=[(split, cases[split], patients[split]) for split in SPLITS],
+        profile=model.run.profile,
+        options=model.run.origin["options"],
+        recipe=model.run.recipe | model.recipe,
+        training={name: history[-1][name] for name in ("epoch", "steps")},
+        scores={label: {name: own[name] for name in names} for label, own in scored.items()},
+        counts=summary[model.task.words.count_key],
+        onnx_sizes=onnx_sizes,
+    )

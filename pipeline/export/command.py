@@ -1,0 +1,82 @@
+"""`export.json`: one zip for a collaborator. It is made from the recipe and the weights alone."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+from oncoseg.pipeline.export import card, code, configs, onnx_file, self_test
+from oncoseg.pipeline.inference.model import TrainedModel
+from oncoseg.pipeline.progress import say
+from oncoseg.pipeline.request import Request
+from oncoseg.pipeline.run_folder import WEIGHTS, Run, load_network, load_run
+from oncoseg.pipeline.storage import atomic, file_digest, write_json, write_text
+from oncoseg.transforms.errors import InputError
+
+
+def export(request: Request) -> Path:
+    folder, trusted = request.run_dir, bool(request.option("trust_code"))
+    output = request.option("output") or Path(f"{request.task.name}.zip")
+    if output.suffix.lower() != ".zip":
+        raise InputError(f"--output {output} does not end in .zip. Give a name like model.zip.")
+    if output.exists():
+        raise InputError(f"--output {output} exists, and was kept. Delete it, or choose another.")
+    if not (load_run(folder).is_finished and (folder / "summary.json").is_file()):
+        raise InputError(
+            f"--run_dir {folder} is not the folder of a finished run, so it has no test scores for "
+            "the model card. Run its train.json command to the end."
+        )
+    model = TrainedModel(folder, device="cpu", engine="plain", trust_code=trusted)
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch, "made", "bundle")
+        _write_bundle(root, folder, model)
+        with atomic(output) as partial:
+            _pack(root, partial, output.stem)
+            say("Testing the bundle in a clean process.")
+            _test_apart(partial, Path(scratch, "tested"), trusted)
+    say(f"Bundle: {os.path.abspath(output)} ({output.stat().st_size / 1e6:.1f} MB)")
+    return output
+
+
+def _write_bundle(root: Path, folder: Path, model: TrainedModel) -> None:
+    run, task, models = model.run, model.task, root / "models"
+    network = load_network(folder, run)
+    _for_sharing(run, file_digest(folder / WEIGHTS)).save(models)
+    shutil.copyfile(folder / WEIGHTS, models / WEIGHTS)
+    sizes = onnx_file.write_onnx(network, models / "model.onnx", model.recipe["inferer"])
+    write_json(models / self_test.EXPECTED, self_test.respond(model))
+
+    package = code.copy_code(root, task.name)
+    requirements = code.pinned_requirements()
+    write_text(root / "requirements.txt", "".join(f"{line}\n" for line in requirements))
+    write_text(root / "LICENSE", code.licence())
+    configs.write_configs(root / "configs", model, network, package, requirements)
+    write_text(root / "docs" / "README.md", card.model_card(model, folder, sizes))
+
+
+def _for_sharing(run: Run, weights_sha256: str) -> Run:
+    return replace(run, origin={"options": run.origin["options"]}, weights_sha256=weights_sha256)
+
+
+def _pack(root: Path, file: Path, name: str) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        for path in sorted(filter(Path.is_file, root.rglob("*"))):
+            entry = zipfile.ZipInfo(f"{name}/{path.relative_to(root).as_posix()}")
+            entry.external_attr = 0o644 << 16
+            archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+def _test_apart(file: Path, folder: Path, trust_code: bool) -> None:
+    """As the collaborator will: unzipped, from another folder, and on the bundle's own code."""
+    shutil.unpack_archive(file, folder, "zip")
+    (config,) = folder.glob("*/configs/self_test.json")
+    line = [sys.executable, "-m", "monai.bundle", "run", "--config_file", str(config)]
+    line += ["--trust_code"] * trust_code
+    done = subprocess.run(line, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode:
+        cause = (done.stderr.strip().splitlines() or ["it was stopped"])[-1]
+        raise InputError(f"The bundle failed its self-test, and was not written ({cause}).")

@@ -1,0 +1,99 @@
+"""A trained run, opened and ready to segment. The commands and the Python API share it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from monai.data import MetaTensor
+
+from oncoseg.pipeline import components, hardware
+from oncoseg.pipeline.inference.familiarity import unfamiliar
+from oncoseg.pipeline.inference.segmenter import Segmenter
+from oncoseg.pipeline.request import Request
+from oncoseg.pipeline.run_folder import load_network, load_run, require_known_code
+from oncoseg.pipeline.storage import Row
+from oncoseg.pipeline.task import Task
+from oncoseg.transforms.errors import InputError
+
+# An exported config's `preprocessing` and `postprocessing` wrap these for MONAI's other tools.
+EXPORTED_IDS = {
+    "loading": "loading",
+    "preprocessing": "to_input",
+    "inferer": "inferer",
+    "postprocessing": "to_mask",
+}
+
+
+@dataclass
+class Segmented:
+    mask: MetaTensor
+    objects: list[Row]
+    flags: list[str]  # How the image is unlike those of training.
+    probabilities: list[Any]
+
+
+class TrainedModel:
+    """`changes` has arguments for the run's components, by their ids."""
+
+    def __init__(
+        self,
+        source: Path,
+        changes: Mapping[str, Mapping[str, Any]] | None = None,
+        *,
+        device: str | None = None,
+        engine: str = "auto",
+        trust_code: bool = False,
+    ) -> None:
+        self.run = load_run(source)
+        self.recipe = self.run.model()
+        if not trust_code:
+            require_known_code(source, self.recipe)
+        for name, arguments in (changes or {}).items():
+            self.recipe[name] = self.recipe[name] | arguments
+        self.task: Task = components.build(self.recipe["task"])
+        self.labels = self.run.labels
+        self.device = hardware.pick_device(device)
+        network = load_network(source, self.run)
+        self.segmenter = Segmenter(
+            self.recipe, network, self.device, engine, self.run.usable_int8_ranges()
+        )
+        self.notices = [self.task.words.generated_notice] if self.run.generated else []
+        if not self.run.is_finished:
+            self.notices.append(
+                "This run has not finished training. Its best weights so far were used."
+            )
+
+    @classmethod
+    def of(cls, request: Request) -> "TrainedModel":
+        recipe = request.recipe()
+        ids = EXPORTED_IDS if request.is_exported else {name: name for name in EXPORTED_IDS}
+        changes = {name: recipe[own] for name, own in ids.items() if own in recipe}
+        if request.option("threshold") is not None:
+            changes["postprocessing"]["threshold"] = request.option("threshold")
+        model = cls(
+            request.run_dir,
+            changes,
+            device=request.option("device"),
+            engine=request.option("engine") or "auto",
+            trust_code=bool(request.option("trust_code")),
+        )
+        if model.task.name != request.task.name:
+            raise InputError(
+                f"{request.run_dir} is not a run of {request.task.name}. Use the config of "
+                f"{model.task.name}."
+            )
+        return model
+
+    def segment(self, image: MetaTensor, with_probabilities: bool = False) -> Segmented:
+        self.task.require_usable(image)
+        predicted = self.segmenter.predict(self.segmenter.prepare(image))
+        del predicted["image"]
+        mask = self.segmenter.mask(predicted)
+        probabilities = self.segmenter.probabilities(
+            predicted, len(self.labels) * with_probabilities
+        )
+        del predicted
+        objects = self.task.measure(image, mask, self.labels)
+        flags = unfamiliar(self.task.profile(image, objects), self.run.profile)
+        return Segmented(mask, objects, flags, probabilities)
