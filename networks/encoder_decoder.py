@@ -70,7 +70,7 @@ class EncoderDecoder(_OnEncoder):
         self.model: Any = smp.create_model(
             architecture,
             f"tu-{_local(encoder)}",
-            "imagenet" if weights else None,
+            True if weights else None,
             classes=out_channels,
             encoder_depth=depth,
             **({"decoder_channels": decoder_channels} if decoder_channels else {}),
@@ -112,7 +112,7 @@ class HRNetSeg(_OnEncoder):
         import timm
 
         super().__init__()
-        self.encoder: Any = timm.create_model(
+        backbone: Any = timm.create_model(
             _local(encoder),
             pretrained=bool(weights),
             features_only=True,
@@ -120,7 +120,8 @@ class HRNetSeg(_OnEncoder):
             out_indices=(1, 2, 3, 4),
             **_from_file(weights),
         )
-        width = sum(self.encoder.feature_info.channels())
+        self.encoder = backbone
+        width = sum(backbone.feature_info.channels())
         self.head = nn.Sequential(
             nn.Conv2d(width, width, 1, bias=False),
             nn.BatchNorm2d(width),

@@ -45,6 +45,7 @@ class Task(Protocol):
     name: str
     words: Words
     counts_objects: bool  # Whether masks are judged object by object too, and may be folders.
+    parts_objects: bool  # Whether parting them is learnt, so that validation must watch it.
     suffixes: tuple[str, ...]
     options: Mapping[str, Option]
     output_suffixes: Mapping[str, str]

@@ -33,7 +33,7 @@ class CtTask:
         generated_notice="This model was trained on generated data, not on patients. It shows how "
         "oncoseg works, and must not be used on real scans.",
     )
-    counts_objects = False
+    counts_objects = parts_objects = False
     suffixes = scan_files.SCAN_SUFFIXES
     output_suffixes: ClassVar = {"nrrd": ".nrrd", "nifti": ".nii.gz"}
     probability_suffix = None

@@ -21,6 +21,7 @@ class Sizes(NamedTuple):
 
     object_side: int  # Larger objects are shrunk to this.
     patch_side: int
+    speck_share: float = 0.25  # Of a small object's area.
 
 
 def plan(
@@ -60,6 +61,9 @@ def plan(
     smallest = np.percentile([np.percentile(own, 25) for own in areas], 5) * scale**2
     chosen.settle(
         "min_area_px",
-        Choice(round(smallest / 4), "A quarter of a small object: anything less is a speck."),
+        Choice(
+            round(smallest * sizes.speck_share),
+            f"Small objects have {smallest:.0f} pixels. Less is a speck.",
+        ),
     )
     return chosen.choices

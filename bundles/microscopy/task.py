@@ -38,6 +38,7 @@ class MicroscopyTask:
     qupath_type = "annotation"
 
     counts_objects = True
+    parts_objects = False
     suffixes = image_files.IMAGE_SUFFIXES
     output_suffixes: ClassVar = {"png": ".png"}
     probability_suffix = ".tif"

@@ -13,8 +13,8 @@ class NucleiTask(MicroscopyTask):
     name = "nuclei"
     words = Words("image", "nuclei", "specimens", "px", "objects", DEMONSTRATION_ONLY)
     object_name = "nucleus"
-    has_instances = True
-    sizes = Sizes(object_side=32, patch_side=128)
+    has_instances = parts_objects = True
+    sizes = Sizes(object_side=32, patch_side=128, speck_share=0.4)
     generated_count = 100
     qupath_type = "detection"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from oncoseg.networks.cascade import NOTHING
 from oncoseg.pipeline.inference.model import TrainedModel
@@ -61,9 +62,7 @@ def self_test(request: Request) -> None:
     model = TrainedModel.of(request)
     quick = np.array(respond(model)["logits"])
     seen = (quick > NOTHING / 2) & (wanted > NOTHING / 2)  # Fast engines skip the air.
-    if _differ(
-        *(seen / (1 + np.exp(-each.clip(-30))) for each in (quick, wanted)), *_FAST_PROBABILITIES
-    ):
+    if _differ(expit(quick) * seen, expit(wanted) * seen, *_FAST_PROBABILITIES):
         raise InputError(
             f"The self-test failed: the engine {model.segmenter.engine} gives another result than "
             "plain PyTorch here. Segment with --engine plain."

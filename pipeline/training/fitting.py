@@ -105,7 +105,7 @@ class Fitting:
             self.prepared,
             self.validation_cases,
             deadline,
-            self.task.counts_objects,
+            self.task.parts_objects,
         ).tune()
         segmenter = Segmenter(run.model(), network, self.device, int8_ranges=run.int8_ranges)
         board, extra = score_test_split(self.task, run, self.cohort, segmenter)
@@ -162,7 +162,7 @@ class Fitting:
         segmenter = Segmenter(self.run.model(), network, self.device, "torch")
         started = time.time()
         loss = self.learner.loss if self.run.recipe.get("patience") else None
-        scores = validate(segmenter, self.prepared, cases, loss)
+        scores = validate(segmenter, self.prepared, cases, self.task.parts_objects, loss)
         self.forecast.seconds_a_voxel = (time.time() - started) / voxel_count(cases)
         return scores
 

@@ -32,7 +32,7 @@ class Progress:
     history: list[Row] = field(default_factory=list)
     best_dice: float = -1.0
     best_epoch: int = 0
-    best_loss: float = math.inf
+    best_merit: float | None = None  # Where more than Dice chooses the weights.
     validations_since_best: int = 0
     stopped_early: bool = False
     share_done: float = 0.0  # Of the time for training.
@@ -155,7 +155,7 @@ class Loop:
             if value is not None:
                 self._events.add_scalar(name, value, self._epoch)
         scored = (
-            "" if dice is None else f", validation Dice {dice:.3f} (best {progress.best_dice:.3f})"
+            "" if dice is None else f", validation Dice {dice:.3f} (kept {progress.best_dice:.3f})"
         )
         line = f"Epoch {self._epoch}: loss {values['train_loss']:.3f}{scored}"
         minutes = self.budget.spent / 60
@@ -176,14 +176,16 @@ class Loop:
         self._printed_at = time.time()
 
     def _keep_if_best(self, scores: Row) -> None:
-        """By the loss where early stopping watches it, else by Dice."""
-        progress, loss = self.progress, scores.get("val_loss")
+        """By the loss where early stopping watches it, else by the mean of the scores."""
+        progress = self.progress
+        merit = -scores["val_loss"] if self.patience else sum(scores.values()) / len(scores)
+        to_beat = progress.best_merit if len(scores) > 1 else progress.best_dice
         weights = self.learner.kept_weights()
         if not all(weight.isfinite().all() for weight in weights.values()):
             raise self._diverged("weights stopped being numbers")
-        if scores["val_dice"] >= progress.best_dice if loss is None else loss < progress.best_loss:
+        if to_beat is None or merit > to_beat or (merit == to_beat and not self.patience):
             progress.best_dice, progress.best_epoch = scores["val_dice"], self._epoch
-            progress.best_loss = math.inf if loss is None else loss
+            progress.best_merit = merit
             progress.validations_since_best = 0
             save_tensors(self.folder / WEIGHTS, weights)
         else:

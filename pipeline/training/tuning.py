@@ -13,15 +13,15 @@ from torch import nn
 from oncoseg.pipeline import components
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.prepared import PreparedCases
-from oncoseg.pipeline.evaluation.metrics import dice, overlaps_of
+from oncoseg.pipeline.evaluation.metrics import dice
 from oncoseg.pipeline.hardware import int8_weight_bits
 from oncoseg.pipeline.inference.engines import choose_engine
 from oncoseg.pipeline.inference.quantisation import recording_ranges
-from oncoseg.pipeline.inference.segmenter import Data, Segmenter
+from oncoseg.pipeline.inference.segmenter import Segmenter
 from oncoseg.pipeline.run_folder import Run
 from oncoseg.pipeline.storage import Row
 from oncoseg.pipeline.training.batches import build_sampler
-from oncoseg.pipeline.training.validation import label_masks, load_whole
+from oncoseg.pipeline.training.validation import label_masks, load_whole, score_mask
 from oncoseg.transforms.geometry import bounding_box, plain, read_window, scale_box
 
 # A handful of cases favour some setting by chance, so leaving a default has to earn this much Dice.
@@ -53,7 +53,7 @@ class Tuner:
         prepared: PreparedCases,
         cases: Sequence[Case],
         deadline: float,
-        counts_objects: bool = False,
+        by_object: bool = False,
     ) -> None:
         self.run = run
         self.network = network
@@ -61,7 +61,7 @@ class Tuner:
         self.prepared = prepared
         self.cases = cases
         self.deadline = deadline
-        self.counts_objects = counts_objects
+        self.by_object = by_object
 
     def tune(self) -> list[Row]:
         """Return the choices, with the evidence for each."""
@@ -86,7 +86,8 @@ class Tuner:
                 data = segmenter.predict(whole)
                 for settings in filters:
                     segmenter.postprocessing = components.build(model["postprocessing"] | settings)
-                    scores[-1].append(self._score(data, segmenter.mask(data)))
+                    own = score_mask(data, segmenter.mask(data), self.prepared, self.by_object)
+                    scores[-1].append(float(np.mean([*own.values()])))
             if time.time() > self.deadline:
                 break
         options = list(itertools.product(inferers, filters))
@@ -94,7 +95,7 @@ class Tuner:
         changes = [_count_changes(options[0], option) for option in options]
         best = int(np.argmax(means - _WORTH_A_CHANGE * np.array(changes)))
         self.run.tuned = dict(zip(("inferer", "postprocessing"), options[best], strict=True))
-        measure = "The mean of Dice and mean AP is" if self.counts_objects else "Dice"
+        measure = "The mean of Dice and mean AP is" if self.by_object else "Dice"
         evidence = (
             f"{measure} {means[best]:.3f} on {len(scores)} cases, against {means[0]:.3f} untuned."
         )
@@ -102,13 +103,6 @@ class Tuner:
         return [
             {"setting": name, "value": value, "reason": evidence} for name, value in chosen.items()
         ]
-
-    def _score(self, data: Data, mask: torch.Tensor) -> float:
-        pairs = label_masks(data, mask, self.prepared)
-        scores = [dice(*pair) for pair in pairs]
-        if self.counts_objects:
-            scores += [overlaps_of(pair, (data["truth"], mask)).mean_ap() for pair in pairs]
-        return float(np.mean(scores))
 
     def _try_int8(self) -> Row:
         row = {"setting": "int8", "value": False}

@@ -1,4 +1,4 @@
-"""Dice on whole prepared cases, each on its own grid."""
+"""Scores of whole prepared cases, each on its own grid."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from torch import nn
 
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.prepared import PreparedCases
-from oncoseg.pipeline.evaluation.metrics import dice
+from oncoseg.pipeline.evaluation.metrics import dice, overlaps_of
 from oncoseg.pipeline.inference.segmenter import Data, Segmenter
 from oncoseg.pipeline.storage import Row
 from oncoseg.transforms.geometry import plain, voxels_of
@@ -34,19 +34,30 @@ def label_masks(
     return [(truth, voxels_of(mask) == values[0]) for truth, values in pairs]
 
 
+def score_mask(data: Data, mask: torch.Tensor, prepared: PreparedCases, by_object: bool) -> Row:
+    """`val_dice`, and `val_mean_ap` if asked. Their mean chooses the weights and the settings."""
+    pairs = label_masks(data, mask, prepared)
+    scores = {"val_dice": np.mean([dice(*pair) for pair in pairs])}
+    if by_object:
+        overlaps = (overlaps_of(pair, (data["truth"], mask)) for pair in pairs)
+        scores["val_mean_ap"] = np.mean([own.mean_ap() for own in overlaps])
+    return scores
+
+
 def validate(
-    segmenter: Segmenter, prepared: PreparedCases, cases: Sequence[Case], loss: nn.Module | None
+    segmenter: Segmenter,
+    prepared: PreparedCases,
+    cases: Sequence[Case],
+    by_object: bool,
+    loss: nn.Module | None,
 ) -> Row:
-    """`val_dice`, and `val_loss` if a `loss` is given."""
-    scores, losses = [], []
+    """The means of `score_mask`, and `val_loss` if a `loss` is given."""
+    rows = []
     for case in cases:
         data = segmenter.predict(load_whole(prepared, case))
-        scores += [dice(*pair) for pair in label_masks(data, segmenter.mask(data), prepared)]
+        rows.append(score_mask(data, segmenter.mask(data), prepared, by_object))
         if loss:
             logits = plain(data["pred"])[: len(prepared.labels)]
-            losses.append(
-                loss(logits[None], resample(plain(data["truth"]), logits.shape[1:])[None])
-            )
-    return {"val_dice": float(np.mean(scores))} | (
-        {"val_loss": float(np.mean(losses))} if loss else {}
-    )
+            truth = resample(plain(data["truth"]), logits.shape[1:])
+            rows[-1]["val_loss"] = loss(logits[None], truth[None]).item()
+    return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}

@@ -55,7 +55,9 @@ def paper_like(tmp_path_factory):
     for seed, (name, (side, slices, thickness, first)) in enumerate(cases.items()):
         mask = np.zeros((side, side, slices), np.uint8)
         mask[side // 4 - 1 : side // 4 + 1, side // 2 + 5, first : first + 2] = 1
-        save(root / f"{name}_image.nrrd", mask.astype(np.int16) * 100 + seed - 100, (1, 1, thickness))
+        save(
+            root / f"{name}_image.nrrd", mask.astype(np.int16) * 100 + seed - 100, (1, 1, thickness)
+        )
         save(root / f"{name}_label.nrrd", mask, (1, 1, thickness))
     return root
 

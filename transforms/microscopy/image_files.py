@@ -43,7 +43,11 @@ def write_pixels(path: Path, pixels: np.ndarray) -> None:
     """Write grey or colour pixels, with a checksum that `is_unedited` looks for."""
     pixels, note = np.ascontiguousarray(pixels), checksum(pixels)
     if _is_tiff(path):
-        quick = {"compression": "deflate", "compressionargs": {"level": 1}, "maxworkers": 1}
+        quick: dict[str, Any] = {
+            "compression": "deflate",
+            "compressionargs": {"level": 1},
+            "maxworkers": 1,
+        }
         tifffile.imwrite(path, pixels, description=note, metadata=None, **quick)
     else:
         text = PngImagePlugin.PngInfo()
