@@ -1,5 +1,6 @@
 """Architectures and losses. A network's `size_multiple` divides each side of what it is given."""
 
+from oncoseg.networks.adapters import SliceBySlice, Windowed
 from oncoseg.networks.cascade import Cascade
 from oncoseg.networks.encoder_decoder import EncoderDecoder, HRNetSeg
 from oncoseg.networks.lean import LeanUNet, lean_unet
@@ -16,7 +17,9 @@ __all__ = [
     "PlainCNN",
     "PlainUNet",
     "PublishedUNet",
+    "SliceBySlice",
     "TverskyCrossEntropyLoss",
     "WUNet",
+    "Windowed",
     "lean_unet",
 ]

@@ -74,6 +74,7 @@ class EncoderDecoder(_OnEncoder):
             classes=out_channels,
             encoder_depth=depth,
             **({"decoder_channels": decoder_channels} if decoder_channels else {}),
+            **({"strict_img_size": False} if encoder.startswith("swin") else {}),
             **_from_file(weights),
         )
         self.detail = None

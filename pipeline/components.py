@@ -24,7 +24,7 @@ _NAMES_BY_MODULE = {
     ),
     "oncoseg.networks": (
         "lean_unet PublishedUNet EncoderDecoder HRNetSeg PlainCNN PlainUNet WUNet NestedUNet "
-        "TverskyCrossEntropyLoss"
+        "SliceBySlice Windowed TverskyCrossEntropyLoss"
     ),
     "oncoseg.pipeline.inference.tiling": "TiledInferer",
     "oncoseg.pipeline.inference.scales": "ScaleSearchInferer",

@@ -41,3 +41,9 @@ def label_channels(mask: torch.Tensor, labels: Labels) -> torch.Tensor:
     """A boolean channel for each label."""
     channels = np.stack([select(voxels_of(mask), values).T for values in labels.values()])
     return like(mask, reverse_axes(torch.from_numpy(channels)))
+
+
+def union_of(mask: torch.Tensor, labels: Labels) -> torch.Tensor:
+    """One boolean channel for all the labels."""
+    values = [value for merged in labels.values() for value in merged] or [1]
+    return like(mask, torch.from_numpy(select(voxels_of(mask), values))[None])

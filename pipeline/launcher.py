@@ -21,6 +21,8 @@ _COMMANDS = {
     "evaluate": "oncoseg.pipeline.evaluation.command:evaluate",
     "export": "oncoseg.pipeline.export.command:export",
     "self_test": "oncoseg.pipeline.export.self_test:self_test",
+    "study": "oncoseg.pipeline.study.command:study",
+    "explain": "oncoseg.pipeline.study.explanation:explain",
 }
 
 
@@ -53,9 +55,14 @@ def run_command(command: str, arguments: list[str], started: float | None = None
 
 
 def execute(command: str, request: Request, texts: Mapping[str, str | None]) -> Any:
-    """Check and parse the options' `texts`, and return the command's result."""
+    """Return the command's result."""
+    hardware.keep_freed_memory()
+    return resolve_name(_COMMANDS[command])(parse_into(request, texts))
+
+
+def parse_into(request: Request, texts: Mapping[str, str | None]) -> Request:
+    """Check the options' names and values, and give them to `request`."""
     request.check_names(texts)
     for name, text in texts.items():
         request.overrides[name] = parse_option(name, text, request.known_options)
-    hardware.keep_freed_memory()
-    return resolve_name(_COMMANDS[command])(request)
+    return request

@@ -78,6 +78,32 @@ def literal(text: str) -> Any:
         return text
 
 
+def as_text(value: Any) -> str:
+    """A Python value as the command line has it."""
+    is_json = value is None or isinstance(value, bool | list | tuple | dict)
+    return json.dumps(value, default=str) if is_json else str(value)
+
+
+def json_object(text: str) -> dict[str, Any]:
+    content = json.loads(text)
+    if not isinstance(content, dict):
+        raise ValueError("it is not a JSON object")
+    return content
+
+
+def names_or_object(text: str) -> list[str] | dict[str, Any]:
+    if text.lstrip().startswith("{"):
+        return json_object(text)
+    return [name.strip(" \"'") for name in text.strip("[] ").split(",")]
+
+
+def named_paths(text: str) -> dict[str, Path]:
+    if text.lstrip().startswith("{"):
+        return {name: path(folder) for name, folder in json_object(text).items()}
+    parts = (part.partition("=") for part in text.split(","))
+    return {name if folder else path(name).name: path(folder or name) for name, _, folder in parts}
+
+
 def pattern(text: str) -> str:
     try:
         return re.compile(text).pattern
@@ -109,6 +135,13 @@ OPTIONS = {
     "group_pattern": Option(pattern, "REGEX", "Takes the patient from the case name."),
     "empty_masks": Option(choice("skip", "healthy"), "skip|healthy", "What an empty mask means."),
     "dry_run": Option(switch, _SWITCH, "Show the cohort, plan and estimates, and train nothing."),
+    "find_lr": Option(switch, _SWITCH, "A dry run with a learning-rate range test."),
+    "candidates": Option(
+        names_or_object, "NAME,NAME|JSON", "Presets and offered recipes, or each name's options."
+    ),
+    "grid": Option(json_object, "JSON", "Each option's values. Every mix is a candidate."),
+    "outside": Option(named_paths, "NAME=FOLDER,...", "Masks from other programs, as candidates."),
+    "folds": Option(number(int, 1), "K", "Cross-validate by patient."),
     "device": Option(str, "cpu|cuda|mps", "Default: the fastest one here."),
     "input": Option(path, "PATH", "An image, a folder tree of them, or a manifest."),
     "output_dir": Option(path, "FOLDER", "Where the results go."),

@@ -20,6 +20,7 @@ from oncoseg.transforms.errors import InputError
 # These steer the command, and are no part of the recipe. They never pass through MONAI's parser,
 # which would evaluate a path or a label name that starts with $, @ or %.
 _COMMAND_OPTIONS = set(OPTIONS) - {"batch_size", "steps_per_epoch", "patience"}
+_ONE_RUNS_OWN = ("run_dir", "preset", "init_from", "dry_run", "find_lr")
 FOR_OTHER_TOOLS = "_for_other_tools_"  # In an exported config: the ids that the launcher skips.
 
 
@@ -40,6 +41,10 @@ class Request:
     @property
     def is_exported(self) -> bool:
         return FOR_OTHER_TOOLS in self.config
+
+    @property
+    def is_dry(self) -> bool:
+        return bool(self.option("dry_run") or self.option("find_lr"))
 
     @property
     def run_dir(self) -> Path:
@@ -84,6 +89,10 @@ class Request:
     def check_names(self, given: Iterable[str]) -> None:
         idle = {*self.config.get(FOR_OTHER_TOOLS, ())} - {"bundle_root"}
         names = [name for name in self.config if not name.startswith("_") and name not in idle]
+        if "candidates" in self.config:  # A study passes these on to each of them.
+            names += [
+                n for n in read_json(self.bundle_dir / "train.json") if n not in _ONE_RUNS_OWN
+            ]
         for name in given:
             if name.split("::")[0] not in names:
                 raise InputError(

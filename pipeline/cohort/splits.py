@@ -62,6 +62,17 @@ def assign_splits(cases: Sequence[Case], seen_in_training: Collection[str] = ())
         _place(learnt[: min(max(round(len(groups) * _HELD_OUT_SHARE), 1), len(learnt) - 1)], "val")
 
 
+def deal_folds(cases: Sequence[Case], count: int) -> list[list[Case]]:
+    """The validation cases of each fold. The test split stays out, and patients stay whole."""
+    groups = _join([case for case in cases if not case.left_out and case.split != "test"])
+    if len(groups) < count:
+        raise InputError(
+            f"--folds {count} needs as many patients outside the test split, not {len(groups)}."
+        )
+    groups.sort(key=_has_mask, reverse=True)
+    return [[case for group in groups[fold::count] for case in group] for fold in range(count)]
+
+
 def reuse_splits(cases: Sequence[Case], file: Path) -> None:
     if not file.is_file():
         raise InputError(f"--splits {file} does not exist. Give a run's splits.csv.")

@@ -1,14 +1,13 @@
 """`evaluate.json`: score a folder of masks, or a model, against a data set."""
 
 import os
-from collections import defaultdict
 from pathlib import Path
 
 from oncoseg.pipeline.cohort.cases import Case, listing
 from oncoseg.pipeline.cohort.census import take_census
 from oncoseg.pipeline.cohort.layouts import find_cases
-from oncoseg.pipeline.cohort.names import NamedFile, list_files
 from oncoseg.pipeline.cohort.splits import assign_splits, reuse_splits
+from oncoseg.pipeline.evaluation.predictions import find_predictions
 from oncoseg.pipeline.evaluation.scoreboard import Scoreboard
 from oncoseg.pipeline.hardware import side_by_side
 from oncoseg.pipeline.inference.batch import Batch
@@ -43,7 +42,7 @@ def evaluate(request: Request) -> Row:
         extra = {"flagged": len(batch.flagged), "generated_data": batch.model.run.generated}
         notices = [batch.flag_notice(len(cases))] if batch.flagged else []
     else:
-        files = _find_predictions(predictions, task.suffixes, cases, dataset_dir)
+        files = find_predictions(predictions, task.suffixes, cases, dataset_dir)
 
     board = Scoreboard(task)
     true_values: set[int] = set()
@@ -126,41 +125,6 @@ def _in_split(request: Request, cohort: list[Case]) -> list[Case]:
     if not (chosen := [case for case in cases if case.split == split]):
         raise InputError(f"No case with a mask is in the {split} split. Use --split all.")
     return chosen
-
-
-def _find_predictions(
-    folder: Path, suffixes: tuple[str, ...], cases: list[Case], dataset_dir: Path
-) -> dict[str, Path]:
-    """Pair by case name. A case's own image and mask never count as its prediction."""
-    own = {path.resolve() for case in cases for path in (case.image, case.label) if path}
-    is_dataset = folder.resolve() == dataset_dir.resolve()
-    by_name: dict[str, list[Path]] = defaultdict(list)
-    for file in list_files(folder, suffixes):
-        if file.path.resolve() not in own or (is_dataset and file.is_label):
-            for name in {*file.names(), "/".join((*file.folders, file.stem.removesuffix("_seg")))}:
-                by_name[name].append(file.path)
-
-    found, missing = {}, []
-    splits = {case.split for case in cases}
-    for case in cases:
-        paths = by_name.get(case.name, [])
-        if not paths and len(splits) == 1:  # Segmenting test/ alone drops it from clashing names.
-            paths = by_name.get(NamedFile.of(case.image, dataset_dir, suffixes).names()[0], [])
-        if len(paths) > 1:
-            raise InputError(
-                f"{case.name} has several predictions: {listing([str(path) for path in paths])}. "
-                "Keep one."
-            )
-        if paths:
-            found[case.name] = paths[0]
-        else:
-            missing.append(case.name)
-    if missing:
-        raise InputError(
-            f"--predictions {folder} has no mask for {len(missing)} of {len(cases)} cases: "
-            f"{listing(missing, 50)}. Segment them, or choose the cases with --split."
-        )
-    return found
 
 
 def _is_from_generated_model(predictions: Path) -> bool:

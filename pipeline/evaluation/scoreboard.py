@@ -1,7 +1,7 @@
 """Scores over many cases: their tables, their intervals, and pictures of the worst."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,11 @@ from oncoseg.pipeline.evaluation.metrics import (
     overlaps_of,
     score_masks,
 )
-from oncoseg.pipeline.labels import Labels, select
+from oncoseg.pipeline.labels import Labels, select, union_of
 from oncoseg.pipeline.reports.figures import MOST_FIGURES, Figure, draw_case
 from oncoseg.pipeline.storage import Row, write_csv, write_json
 from oncoseg.pipeline.task import Task
-from oncoseg.transforms.geometry import like, spacing_of, voxels_of
+from oncoseg.transforms.geometry import spacing_of, voxels_of
 
 _RESAMPLES = 2000
 
@@ -45,7 +45,8 @@ def describe(values: Sequence[float], patients: Sequence[str]) -> Row:
 class Scoreboard:
     """Collects cases from any thread, and keeps none of their voxels."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, most_figures: int = MOST_FIGURES) -> None:
+        self._most_figures = most_figures
         self.task = task
         self.metrics = (*METRICS, *OBJECT_METRICS) if task.counts_objects else METRICS
         self._counts = {name: name.replace("objects", task.words.count_key) for name in COUNTS}
@@ -67,19 +68,22 @@ class Scoreboard:
                 self._objects.extend([origin | row for row in overlaps.each_true_object()])
         self._scores.append((case, scores))
         dice = float(np.mean([row["dice"] for row in scores.values()] or [1.0]))
-        if len(self._worst) == MOST_FIGURES and dice > self._worst[-1][0]:
+        is_full = len(self._worst) == self._most_figures
+        if is_full and (not self._worst or dice > self._worst[-1][0]):
             return
-        values = [value for merged in labels.values() for value in merged] or [1]
-        truth, mask = (
-            like(each, torch.from_numpy(select(voxels_of(each), values))[None])
-            for each in (truth, mask)
-        )
-        figure = draw_case(case.name, image, truth, mask)
+        figure = draw_case(case.name, image, union_of(truth, labels), union_of(mask, labels))
         with self._lock:
             ranked = sorted(
                 [*self._worst, (dice, figure)], key=lambda item: (item[0], item[1].name)
             )
-            self._worst = ranked[:MOST_FIGURES]
+            self._worst = ranked[: self._most_figures]
+
+    def rows(self, label_names: Collection[str]) -> list[Row]:
+        """Of `metrics.csv`, by case name."""
+        return [
+            self._row(case, [own.get(name, BOTH_EMPTY) for name in label_names])
+            for case, own in sorted(self._scores, key=lambda item: item[0].name)
+        ]
 
     def write(
         self, folder: Path, label_names: Iterable[str], extra: Row, name_classes: bool = True
@@ -90,10 +94,7 @@ class Scoreboard:
             name: [self._row(case, [own.get(name, BOTH_EMPTY)], label=name) for case, own in scores]
             for name in label_names
         }
-        rows = [
-            self._row(case, [own.get(name, BOTH_EMPTY) for name in by_label])
-            for case, own in scores
-        ]
+        rows = self.rows([*by_label])
         summary = self._summarise(rows) | extra
         write_csv(folder / "metrics.csv", rows)
         if len(by_label) > 1:

@@ -10,8 +10,10 @@ from oncoseg.pipeline.storage import digest, write_text
 
 _PACKAGES = ("bundles", "networks", "pipeline", "transforms")
 _OWN_IMPORT = re.compile(rf"\boncoseg(?=\.(?:{'|'.join(_PACKAGES)})\b)")
-_UNUSED_CODE = re.compile(r"pipeline/(training/|export/(?!self_test|trained|__init__))|bundles/cli")
-_UNUSED_LIBRARIES = {"h5py", "onnx", "onnxruntime", "tensorboard"}
+_UNUSED_CODE = re.compile(
+    r"pipeline/(training/|study/|export/(?!self_test|trained|__init__))|bundles/cli"
+)
+_UNUSED_LIBRARIES = {"captum", "h5py", "onnx", "onnxruntime", "statsmodels", "tensorboard"}
 
 
 def renamed(text: str, package: str) -> str:

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from monai.data import MetaTensor
 
 from oncoseg.pipeline import components, hardware
 from oncoseg.pipeline.inference.familiarity import unfamiliar
 from oncoseg.pipeline.inference.segmenter import Segmenter
 from oncoseg.pipeline.request import Request
-from oncoseg.pipeline.run_folder import load_network, load_run, require_known_code
+from oncoseg.pipeline.run_folder import is_run, load_network, load_run, require_known_code
 from oncoseg.pipeline.storage import Row
 from oncoseg.pipeline.task import Task
 from oncoseg.transforms.errors import InputError
+from oncoseg.transforms.geometry import plain
+from oncoseg.transforms.resampling import resample
 
+FOLD = "fold_"
 # An exported config's `preprocessing` and `postprocessing` wrap these for MONAI's other tools.
 EXPORTED_IDS = {
     "loading": "loading",
@@ -34,7 +38,10 @@ class Segmented:
 
 
 class TrainedModel:
-    """`changes` has arguments for the run's components, by their ids."""
+    """`changes` has arguments for the run's components, by their ids.
+
+    A folder of folds is an ensemble, with the first one's thresholds and filters.
+    """
 
     def __init__(
         self,
@@ -45,6 +52,11 @@ class TrainedModel:
         engine: str = "auto",
         trust_code: bool = False,
     ) -> None:
+        source, *others = (not is_run(source) and sorted(source.glob(f"{FOLD}*/"))) or [source]
+        self.partners = [
+            TrainedModel(other, device=device, engine=engine, trust_code=trust_code)
+            for other in others
+        ]
         self.run = load_run(source)
         self.recipe = self.run.model()
         if not trust_code:
@@ -59,7 +71,7 @@ class TrainedModel:
             self.recipe, network, self.device, engine, self.run.usable_int8_ranges()
         )
         self.notices = [self.task.words.generated_notice] if self.run.generated else []
-        if not self.run.is_finished:
+        if not all(member.run.is_finished for member in (self, *self.partners)):
             self.notices.append(
                 "This run has not finished training. Its best weights so far were used."
             )
@@ -89,6 +101,8 @@ class TrainedModel:
         self.task.require_usable(image)
         predicted = self.segmenter.predict(self.segmenter.prepare(image))
         del predicted["image"]
+        if self.partners:
+            predicted["pred"] = self._average(plain(predicted["pred"]), image)
         mask = self.segmenter.mask(predicted)
         probabilities = self.segmenter.probabilities(
             predicted, len(self.labels) * with_probabilities
@@ -97,3 +111,11 @@ class TrainedModel:
         objects = self.task.measure(image, mask, self.labels)
         flags = unfamiliar(self.task.profile(image, objects), self.run.profile)
         return Segmented(mask, objects, flags, probabilities)
+
+    def _average(self, logits: torch.Tensor, image: MetaTensor) -> torch.Tensor:
+        """Each fold has planned its own working grid."""
+        total = logits.sigmoid()
+        for partner in self.partners:
+            own = partner.segmenter.predict(partner.segmenter.prepare(image))["pred"]
+            total += resample(plain(own).sigmoid(), logits.shape[1:])
+        return (total / (1 + len(self.partners))).logit(eps=1e-6)

@@ -40,7 +40,9 @@ class Segmenter:
             components.build(model[name])
             for name in ("loading", "preprocessing", "inferer", "postprocessing")
         )
-        self._blends_on = device if device.type == "cuda" else torch.device("cpu")
+        # Stitching gains nothing on a GPU, and a slide would not fit there.
+        blends = device.type == "cuda" and getattr(self.inferer, "blend", True)
+        self._blends_on = device if blends else torch.device("cpu")
         self._turn = threading.Lock()
 
     def load(self, image: Path, label: Path | None = None) -> Data:

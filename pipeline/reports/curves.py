@@ -1,4 +1,4 @@
-"""Learning curves and growth curves, as SVG."""
+"""Curves of learning, of growth and of the range test, as SVG."""
 
 import io
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def draw_curves(history: Sequence[Row], best_epoch: int) -> str:
         axes.set(title=title, xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
-    return _as_svg(figure)
+    return as_svg(figure)
 
 
 def draw_growth(rows: Sequence[Row], column: str, time_unit: str) -> str:
@@ -48,10 +48,20 @@ def draw_growth(rows: Sequence[Row], column: str, time_unit: str) -> str:
         legend = figure.legend(axes.lines, wells, loc="outside right upper", frameon=False)
         for text in legend.get_texts():
             text.set_parse_math(False)
-    return _as_svg(figure)
+    return as_svg(figure)
 
 
-def _as_svg(figure: Figure) -> str:
+def draw_range_test(rows: Sequence[Row], suggested: float) -> str:
+    figure = Figure(figsize=(7, 3), layout="constrained")
+    axes = figure.subplots()
+    axes.semilogx([row["learning_rate"] for row in rows], [row["loss"] for row in rows])
+    axes.axvline(suggested, color="#999999", linestyle=":")
+    axes.set(xlabel="Learning rate", ylabel="Smoothed loss")
+    axes.spines[["top", "right"]].set_visible(False)
+    return as_svg(figure)
+
+
+def as_svg(figure: Figure) -> str:
     file = io.StringIO()
     figure.savefig(
         file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))

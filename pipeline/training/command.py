@@ -30,7 +30,7 @@ def train(request: Request) -> Path:
     _require_usable_folders(folder, dataset_dir)
 
     with locked(folder):
-        is_dry = request.option("dry_run")
+        is_dry = request.is_dry
         progress, state = (Progress(), None) if is_dry else load_progress(folder)
         budget.resume(progress.seconds, progress.budget_minutes)
         setup = set_up(request, folder, budget, device)
@@ -45,7 +45,11 @@ def train(request: Request) -> Path:
         fitting = Fitting(request, folder, setup, budget, device)
         with closing(fitting.prepared):
             if is_dry:
-                dry_run(fitting, folder / "dry_run" if is_run(folder) else folder)
+                dry_run(
+                    fitting,
+                    folder / "dry_run" if is_run(folder) else folder,
+                    bool(request.option("find_lr")),
+                )
             else:
                 _fit(fitting, progress, state)
     return folder

@@ -5,21 +5,21 @@ from pathlib import Path
 
 from oncoseg.pipeline.cohort.cases import Case, used
 from oncoseg.pipeline.hardware import side_by_side
-from oncoseg.pipeline.labels import label_channels
+from oncoseg.pipeline.labels import union_of
 from oncoseg.pipeline.progress import duration, say
 from oncoseg.pipeline.reports.figures import MOST_FIGURES, Figure, draw_case
 from oncoseg.pipeline.reports.page import write_report
 from oncoseg.pipeline.run_folder import REPORT
 from oncoseg.pipeline.storage import write_json
 from oncoseg.pipeline.training.fitting import Fitting
-from oncoseg.transforms.geometry import like, plain
+from oncoseg.pipeline.training.range_test import range_test
 
 PLAN = "plan.json"
 _CASES_TRIED = 3
 _COPIES_OF_WEIGHTS = 5  # model.pt, and in state.pt two networks and the optimiser's two moments.
 
 
-def dry_run(fitting: Fitting, folder: Path) -> None:
+def dry_run(fitting: Fitting, folder: Path, find_lr: bool) -> None:
     task, cohort, budget = fitting.task, fitting.cohort, fitting.budget
     preparing, cache_bytes = fitting.try_out()
     training = cohort.split("train")
@@ -46,11 +46,17 @@ def dry_run(fitting: Fitting, folder: Path) -> None:
         "Disk": f"about {estimates['disk_bytes'] / 1e6:.0f} MB",
     }
 
+    curve = None
+    if find_lr:
+        rate, curve = range_test(fitting, fitting.prepare(), folder)
+        costs["Learning rate"] = f"the range test suggests {rate:g}"
+
     def draw(case: Case) -> Figure:
         assert case.label is not None
         image = task.read_image(case.image)
-        channels = label_channels(task.read_mask(case.label, image), cohort.labels)
-        return draw_case(case.name, image, like(channels, plain(channels).any(0, keepdim=True)))
+        return draw_case(
+            case.name, image, union_of(task.read_mask(case.label, image), cohort.labels)
+        )
 
     cohort.write(folder)
     write_json(folder / PLAN, {"plan": fitting.run.plan, "estimates": estimates})
@@ -61,6 +67,7 @@ def dry_run(fitting: Fitting, folder: Path) -> None:
         notices=["These are generated data, not patients."] if fitting.run.generated else [],
         facts=fitting.facts() | costs,
         cohort=cohort,
+        range_test=curve,
         plan=fitting.plan_rows(),
         figures=list(side_by_side(draw, used(cohort.cases)[:MOST_FIGURES])),
     )

@@ -17,14 +17,18 @@ _STEPS_BETWEEN_AVERAGES = 4
 _KERNEL = 3
 
 
+def _is_3d(network: nn.Module) -> bool:
+    return any(isinstance(module, nn.Conv3d) for module in network.modules())
+
+
 class _MixedPrecision(SimpleInferer):
     """MONAI's own mixed precision is for CUDA only."""
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> Any:
         multiples = getattr(network, "size_multiple", (1,) * (inputs.ndim - 2))
         deepest = min(side // m for side, m in zip(inputs.shape[2:], multiples, strict=True))
-        # On a level narrower than its kernel, bfloat16 has given weight gradients of NaN.
-        if inputs.device.type == "cpu" and deepest < _KERNEL:
+        # On a 3D level narrower than its kernel, bfloat16 has given weight gradients of NaN.
+        if inputs.device.type == "cpu" and deepest < _KERNEL and _is_3d(network):
             return network(inputs)
         with hardware.mixed_precision(inputs.device):
             return network(inputs)

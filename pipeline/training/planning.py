@@ -31,7 +31,7 @@ def set_up(request: Request, folder: Path, budget: Budget, device: torch.device)
     generated = request.option("dataset_dir") is None
     origin = _origin(request, generated)
     stored = load_run(folder) if is_run(folder) else None
-    if stored and not request.option("dry_run"):
+    if stored and not request.is_dry:
         _require_same_request(folder, stored.origin, origin)
         require_known_code(folder, stored.recipe, trusted=request.recipe())
     else:
@@ -105,7 +105,7 @@ def _origin(request: Request, generated: bool) -> dict[str, Any]:
             **{name: request.option(name) for name in ("preset", "labels", "seed")},
             "init_from": request.option("init_from") is not None,
             "dataset_dir": not generated,
-            **(start if "pretrained" in request.config else {}),
+            **(start if "encoder" in request.recipe()["network_def"] else {}),
             **request.recipe_overrides,
         },
         "config": digest(request.recipe()),

@@ -1,0 +1,197 @@
+"""`study.json`: train the candidates, rank them on validation cases, then score the test split."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from oncoseg.pipeline.cohort.cases import Case
+from oncoseg.pipeline.cohort.names import GENERATED_MARKER
+from oncoseg.pipeline.cohort.selection import Cohort, select_cohort
+from oncoseg.pipeline.cohort.splits import deal_folds, write_splits
+from oncoseg.pipeline.inference.model import FOLD, TrainedModel
+from oncoseg.pipeline.launcher import parse_into
+from oncoseg.pipeline.options import as_text
+from oncoseg.pipeline.progress import say
+from oncoseg.pipeline.request import Request
+from oncoseg.pipeline.run_folder import REPORT, WEIGHTS, locked, require_free_for_results
+from oncoseg.pipeline.storage import Row, digest, file_digest, read_csv, read_json, write_json
+from oncoseg.pipeline.study import isolation, results
+from oncoseg.pipeline.study.candidates import Texts, folder_name, list_candidates
+from oncoseg.pipeline.study.results import Outcome
+from oncoseg.pipeline.study.scoring import score_folder, score_model
+from oncoseg.transforms.errors import InputError
+
+_GENERATED_CASES = 15
+_MINUTES, _GENERATED_MINUTES = 15, 2
+_CASES_SHOWN = 6
+
+
+def study(request: Request) -> list[Row]:
+    """Return the ranking."""
+    is_demo = request.option("dataset_dir") is None
+    folder = request.option("output_dir") or Path("studies", request.task.name + "-demo" * is_demo)
+    config = request.bundle_dir / "train.json"
+    candidates = list_candidates(request, config)
+    require_free_for_results(folder, ("metrics.csv", "cases.csv"))
+    with locked(folder):
+        shared = _shared_options(request, config, folder)
+        training = parse_into(Request([config]), shared)
+        root = training.option("dataset_dir")
+        if is_demo:
+            say("No --dataset_dir was given: comparing on generated data, for demonstration only.")
+            request.task.generate(root, _GENERATED_CASES)
+        # The filters of a preset are for its own training cases, not for the split.
+        plain = {name: text for name, text in shared.items() if name != "patient_filter"}
+        selecting = parse_into(Request([config]), plain)
+        cohort = select_cohort(selecting, root, training.option("labels"), (), lambda _: None)
+        say(cohort.summary())
+        work = _Study(request, config, folder, root, cohort, shared)
+        attempts = {name: partial(work.train, name, own) for name, own in candidates.items()}
+        outside = request.option("outside") or {}
+        attempts |= {name: partial(work.take_in, masks) for name, masks in outside.items()}
+        outcomes, failures = _attempt_each(attempts)
+        facts = {
+            "Budget of each run": " and ".join(
+                f"{shared[name]} {name.removeprefix('max_')}"
+                for name in ("max_minutes", "max_epochs")
+                if name in shared
+            ),
+            "Folds": len(work.folds),
+        }
+        generated = (root / GENERATED_MARKER).exists()
+        ranking = results.conclude(
+            folder, request.task, cohort, outcomes, failures, facts, generated
+        )
+    say(f"Report: {os.path.abspath(folder / REPORT)}")
+    return ranking
+
+
+def _attempt_each(
+    attempts: dict[str, Callable[[], Outcome]],
+) -> tuple[dict[str, Outcome], list[Row]]:
+    outcomes, failures = {}, []
+    for number, (name, attempt) in enumerate(attempts.items(), start=1):
+        say(f"\nCandidate {number} of {len(attempts)}: {name}")
+        try:
+            outcomes[name] = attempt()
+        except InputError as error:
+            say(f"{name} failed, and the study goes on: {error}")
+            failures.append({"candidate": name, "reason": str(error)})
+    if not outcomes:
+        raise InputError("Every candidate failed, for the reasons above.")
+    return outcomes, failures
+
+
+def _shared_options(request: Request, config: Path, folder: Path) -> Texts:
+    """All that the user gave of `train.json`'s options."""
+    names = Request([config]).config
+    given = {name: request.option(name) for name in request.config if name in request.known_options}
+    given = {name: value for name, value in given.items() if value is not None} | request.overrides
+    shared = {name: value for name, value in given.items() if name.split("::")[0] in names}
+    is_demo = "dataset_dir" not in shared
+    defaults: Row = {"cache_dir": folder / "cache"}
+    if "max_epochs" not in shared:
+        defaults["max_minutes"] = _GENERATED_MINUTES if is_demo else _MINUTES
+    if is_demo:
+        defaults |= {"dataset_dir": folder / "generated", "pretrained": False}
+    return {name: as_text(value) for name, value in (defaults | shared).items()}
+
+
+class _Study:
+    def __init__(
+        self,
+        request: Request,
+        config: Path,
+        folder: Path,
+        root: Path,
+        cohort: Cohort,
+        shared: Texts,
+    ) -> None:
+        self.task, self.config, self.folder, self.root = request.task, config, folder, root
+        self.cohort, self.shared = cohort, shared
+        count = request.option("folds")
+        self.folds = deal_folds(cohort.cases, count) if count > 1 else [cohort.split("val")]
+        self.ranked = sorted((case for fold in self.folds for case in fold), key=lambda c: c.name)
+        self.shown = [case.name for case in self.ranked[:: -(-len(self.ranked) // _CASES_SHOWN)]]
+        self.device = request.option("device")
+        self._require_same_study()
+        cohort.write(folder)
+
+    def train(self, name: str, options: Texts) -> Outcome:
+        home, records = self.folder / "runs" / folder_name(name), []
+        runs = [home / f"{FOLD}{n}" for n in range(len(self.folds))] if self.folds[1:] else [home]
+        for number, (run, fold) in enumerate(zip(runs, self.folds, strict=True)):
+            places = {"run_dir": str(run), "splits": str(self._splits_file(number))}
+            peak_gb = isolation.train_apart(self.config, self.shared | options | places)
+            records.append(self._validate(run, fold, peak_gb))
+        histories = [read_csv(run / "history.csv", ()) for run in runs]
+        return Outcome(
+            rows=sorted((row for own in records for row in own["rows"]), key=lambda r: r["case"]),
+            pictures={
+                case: picture for own in records for case, picture in own["pictures"].items()
+            },
+            test=lambda: self._test(home),
+            history=histories[0],
+            costs={
+                "training_minutes": np.mean([float(own[-1]["minutes"]) for own in histories]),
+                "steps": np.mean([int(own[-1]["steps"]) for own in histories]),
+                "seconds_a_case": np.mean([own["seconds"] for own in records]),
+                "training_gb": max(own["peak_gb"] for own in records),
+                "model_mb": (runs[0] / WEIGHTS).stat().st_size / 1e6,
+            },
+        )
+
+    def take_in(self, masks: Path) -> Outcome:
+        score = partial(score_folder, self.task, masks, self.root, labels=self.cohort.labels)
+        scored = score(self.ranked, shown=self.shown)
+        return Outcome(
+            scored["rows"], scored["pictures"], lambda: score(self.cohort.split("test"))["rows"]
+        )
+
+    def _validate(self, run: Path, cases: Sequence[Case], peak_gb: float) -> Row:
+        """Kept with the run, so that a resumed study does not repeat it."""
+        file, key = run / "validation.json", [file_digest(run / WEIGHTS), self._names(cases)]
+        if not (file.is_file() and read_json(file)["key"] == key):
+            scored = score_model(self._open(run), cases, self.shown)
+            write_json(file, {"key": key, "peak_gb": peak_gb, **scored})
+        return read_json(file)
+
+    def _test(self, home: Path) -> list[Row]:
+        """A run has scored the test split already. Folds do it as an ensemble."""
+        if self.folds[1:]:
+            return score_model(self._open(home), self.cohort.split("test"))["rows"]
+        return [*read_csv(home / "metrics.csv", ())]
+
+    def _open(self, run: Path) -> TrainedModel:
+        return TrainedModel(run, device=self.device, trust_code=True)
+
+    def _splits_file(self, number: int) -> Path:
+        if not self.folds[1:]:
+            return self.folder / "splits.csv"
+        held_out = {case.patient for case in self.folds[number]}
+        cases = [
+            replace(case, split="val" if case.patient in held_out else "train")
+            if case.split != "test"
+            else case
+            for case in self.cohort.cases
+        ]
+        write_splits(self.folder / f"splits_{FOLD}{number}.csv", cases)
+        return self.folder / f"splits_{FOLD}{number}.csv"
+
+    def _require_same_study(self) -> None:
+        file = self.folder / "study_data.json"
+        identity = {"data": self.cohort.digest, "folds": len(self.folds)}
+        if file.is_file() and read_json(file) != identity:
+            raise InputError(
+                f"{self.folder} holds a study of other data, splits or folds. Repeat its command "
+                "to resume it, or choose another --output_dir."
+            )
+        write_json(file, identity)
+
+    @staticmethod
+    def _names(cases: Sequence[Case]) -> str:
+        return digest([[case.name, case.patient, case.attributes] for case in cases])

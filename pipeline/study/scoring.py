@@ -1,0 +1,79 @@
+"""One candidate's scores on given cases, from a model or from a folder of masks."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+from monai.data import MetaTensor
+
+from oncoseg.pipeline.cohort.cases import Case
+from oncoseg.pipeline.evaluation.predictions import find_predictions
+from oncoseg.pipeline.evaluation.scoreboard import Scoreboard
+from oncoseg.pipeline.inference.model import TrainedModel
+from oncoseg.pipeline.labels import Labels, union_of
+from oncoseg.pipeline.progress import track
+from oncoseg.pipeline.reports.figures import draw_case
+from oncoseg.pipeline.storage import Row
+from oncoseg.pipeline.task import Task
+from oncoseg.transforms.errors import InputError
+from oncoseg.transforms.reading import mask_values
+
+
+def score_model(model: TrainedModel, cases: Sequence[Case], shown: Collection[str] = ()) -> Row:
+    """`rows`, `pictures` of the `shown` cases, and the median `seconds` from image to mask."""
+    seconds = []
+
+    def segment(case: Case, image: MetaTensor) -> MetaTensor:
+        started = time.perf_counter()
+        mask = model.segment(image).mask
+        seconds.append(time.perf_counter() - started)
+        return mask
+
+    return _score(model.task, cases, model.labels, segment, shown) | {"seconds": np.median(seconds)}
+
+
+def score_folder(
+    task: Task,
+    folder: Path,
+    root: Path,
+    cases: Sequence[Case],
+    labels: Labels,
+    shown: Collection[str] = (),
+) -> Row:
+    files = find_predictions(folder, task.suffixes, list(cases), root)
+    found: set[int] = set()
+
+    def read(case: Case, image: MetaTensor) -> MetaTensor:
+        mask = task.read_mask(files[case.name], image)
+        found.update(mask_values(mask))
+        return mask
+
+    scored = _score(task, cases, labels, read, shown)
+    if found and not found & {value for values in labels.values() for value in values}:
+        raise InputError(
+            f"The masks in {folder} hold {sorted(found)}, and the labels are {labels}. "
+            "Merge the values that go together with --labels."
+        )
+    return scored
+
+
+def _score(
+    task: Task,
+    cases: Sequence[Case],
+    labels: Labels,
+    mask_of: Callable[[Case, MetaTensor], MetaTensor],
+    shown: Collection[str],
+) -> Row:
+    board, pictures = Scoreboard(task, most_figures=0), {}
+    for case in track(cases, "Scoring", len(cases)):
+        assert case.label is not None
+        image = task.read_image(case.image)
+        truth, mask = task.read_mask(case.label, image), mask_of(case, image)
+        board.add(case, image, truth, mask, labels)
+        if case.name in shown:
+            planes = draw_case(
+                case.name, image, union_of(truth, labels), union_of(mask, labels)
+            ).planes
+            pictures[case.name] = planes.get("Overlay") or planes["Axial"]
+    return {"rows": board.rows(labels), "pictures": pictures}
