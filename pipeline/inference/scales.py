@@ -9,14 +9,14 @@ from oncoseg.pipeline.inference.tiling import TiledInferer
 from oncoseg.transforms.microscopy.resizing import resize
 
 _SURE_LOGIT = 2.2  # A probability of 0.9.
-_WORTH_A_CHANGE = 1.5
+_WORTH_A_CHANGE = 1.1
 
 
 class ScaleSearchInferer(TiledInferer):
     """Also tries a large image at a half, a quarter and so on, down to `smallest_side` pixels.
 
-    An object that is too large is missed, or found in shreds. A smaller scale is therefore taken if
-    it is sure of half as much area again.
+    An object that is too large is missed, or found in part. A smaller scale is therefore taken if
+    it is sure of a tenth more area.
     """
 
     def __init__(self, *, smallest_side: int, **tiling: Any) -> None:

@@ -51,6 +51,8 @@ class Fitting:
             self.network = components.build(recipe["network_def"], **start)
         self.learner = Learner(self.network, recipe, device)
         self._require_fitting_cuboids(build_sampler(recipe).size)
+        # With no int8 to check, a large encoder takes longer to compile than to test.
+        self._test_engine = "auto" if recipe["int8"] else "torch"
         cache = request.option("cache_dir") or folder / "cache"
         self.prepared = PreparedCases(cache, recipe, self.run.labels)
 
@@ -76,7 +78,7 @@ class Fitting:
         return time_step(self.network, self.run.recipe, self.device, batches[0])
 
     def testing_seconds(self) -> float:
-        return self.forecast.testing(self.cohort.split("test"))
+        return self.forecast.testing(self.cohort.split("test"), self._test_engine != "torch")
 
     def loop(self, batches: Batches, progress: Progress) -> Loop:
         progress.validation_cases = progress.validation_cases or self._affordable_cases()
@@ -107,7 +109,7 @@ class Fitting:
             deadline,
             self.task.parts_objects,
         ).tune()
-        segmenter = Segmenter(run.model(), network, self.device, int8_ranges=run.int8_ranges)
+        segmenter = Segmenter(run.model(), network, self.device, self._test_engine, run.int8_ranges)
         board, extra = score_test_split(self.task, run, self.cohort, segmenter)
         results = board.write(self.folder, run.labels, extra)
         validated = f"{len(self.validation_cases)} of {len(self.cohort.split('val'))} cases"

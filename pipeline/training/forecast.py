@@ -46,10 +46,10 @@ class Forecast:
         quantising = 2 * self.compiling() + 1.5 * self.validation(cases)
         return settings * (inferers * filters > 1) + quantising * int8
 
-    def testing(self, cases: Sequence[Case]) -> float:
+    def testing(self, cases: Sequence[Case], compiles: bool) -> float:
         scoring = sum(_SCORING_SECONDS_A_CASE[len(case.shape)] for case in cases)
         scoring += _SCORING_SECONDS_A_VOXEL * voxel_count(cases)
-        return self.compiling() + self.validation(cases) + scoring + _REPORT_SECONDS
+        return self.compiling() * compiles + self.validation(cases) + scoring + _REPORT_SECONDS
 
 
 def time_step(

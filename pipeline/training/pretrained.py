@@ -6,7 +6,7 @@ from typing import Literal
 
 from oncoseg.transforms.errors import InputError
 
-_FILES = ("{}.safetensors", "{}/model.safetensors")
+_FILES = ("{}.safetensors", "{}/model.safetensors", "model.safetensors")
 _REMEDY = "Train without them with --pretrained false."
 
 

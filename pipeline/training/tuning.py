@@ -27,7 +27,8 @@ from oncoseg.transforms.geometry import bounding_box, plain, read_window, scale_
 # A handful of cases favour some setting by chance, so leaving a default has to earn this much Dice.
 _WORTH_A_CHANGE = 0.003
 _INT8_DICE_LOSS = 0.005
-_INT8_AGREEMENT = 0.99
+# Masks must agree to 0.99 on unseen cases too, which needs a margin on these.
+_INT8_MEAN_AGREEMENT, _INT8_LOW_AGREEMENT = 0.995, 0.99
 _FEWEST_CASES_FOR_RANGES, _VOXELS_FOR_RANGES = 4, 2**19
 _CPU = torch.device("cpu")
 
@@ -123,11 +124,14 @@ class Tuner:
             if time.time() > self.deadline:
                 break
         loss, agreement = np.mean(losses), np.mean(agreements)
-        if loss < _INT8_DICE_LOSS and agreement >= _INT8_AGREEMENT:
+        low = np.percentile(agreements, 10, method="lower")
+        agrees = agreement >= _INT8_MEAN_AGREEMENT and low >= _INT8_LOW_AGREEMENT
+        if loss < _INT8_DICE_LOSS and agrees:
             self.run.int8_ranges, self.run.int8_weight_bits = ranges, int8_weight_bits()
         return row | {
             "value": self.run.int8_ranges is not None,
-            "reason": f"Dice changes by {-loss:+.4f}, and the masks agree to Dice {agreement:.4f}.",
+            "reason": f"Dice changes by {-loss:+.4f}. The masks agree to Dice {agreement:.4f} on "
+            f"average, and to {low:.4f} in nine cases of ten.",
         }
 
     def _ranges(self) -> dict[str, list[float]]:

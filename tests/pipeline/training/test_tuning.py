@@ -64,3 +64,14 @@ def test_a_background_cuboid_that_fooled_the_network_is_drawn_again(tuner, cohor
     number, centre = batches.hard_negatives[0]
     batches[1]
     assert batches._last_places[0] == (number, pytest.approx(centre, abs=10))
+
+
+@pytest.mark.skipif(not openvino_engine.is_available(), reason="x86 only")
+@pytest.mark.parametrize(
+    ("agreements", "is_used"), [((1, 0.999, 0.988), False), ((0.996,) * 3, True)]
+)
+def test_int8_must_agree_on_each_of_a_few_cases(tuner, monkeypatch, agreements, is_used):
+    tuner.run.recipe["tuning"] = None
+    scores = (score for agreement in agreements for score in (0.8, 0.8, agreement))
+    monkeypatch.setattr("oncoseg.pipeline.training.tuning.dice", lambda *masks: next(scores))
+    assert tuner.tune()[0]["value"] is is_used
