@@ -24,6 +24,8 @@ class Cascade(Traceable):
             faint lesions survive.
     """
 
+    in_channels = 1
+
     def __init__(
         self,
         coarse: nn.Module,

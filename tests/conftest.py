@@ -8,6 +8,7 @@ from scans import command, save_pair
 from oncoseg.bundles.ct3d.phantoms import write_phantoms
 from oncoseg.bundles.nuclei.task import NucleiTask
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Tests import it themselves.
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -23,13 +23,16 @@ def export(request: Request) -> Path:
     output = request.option("output") or Path(f"{request.task.name}.zip")
     if output.suffix.lower() != ".zip":
         raise InputError(f"--output {output} does not end in .zip. Give a name like model.zip.")
-    if output.exists():
-        raise InputError(f"--output {output} exists, and was kept. Delete it, or choose another.")
     if not (load_run(folder).is_finished and (folder / "summary.json").is_file()):
         raise InputError(
             f"--run_dir {folder} is not the folder of a finished run, so it has no test scores for "
             "the model card. Run its train.json command to the end."
         )
+    if output.exists():
+        if not _holds(output, folder / WEIGHTS):
+            raise InputError(f"--output {output} exists, and was kept. Choose another name.")
+        say(f"{output} holds this very model already, and was kept.")
+        return output
     model = TrainedModel(folder, device="cpu", engine="plain", trust_code=trusted)
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "made", "bundle")
@@ -40,6 +43,13 @@ def export(request: Request) -> Path:
             _test_apart(partial, Path(scratch, "tested"), trusted)
     say(f"Bundle: {os.path.abspath(output)} ({output.stat().st_size / 1e6:.1f} MB)")
     return output
+
+
+def _holds(file: Path, weights: Path) -> bool:
+    try:
+        return load_run(file).weights_sha256 == file_digest(weights)
+    except InputError:
+        return False
 
 
 def _write_bundle(root: Path, folder: Path, model: TrainedModel) -> None:

@@ -16,6 +16,7 @@ from oncoseg.networks import (
     WUNet,
     lean_unet,
 )
+from oncoseg.pipeline.export.onnx_file import write_onnx
 from oncoseg.pipeline.inference.engines import accelerate, choose_engine
 from oncoseg.pipeline.inference.tiling import TiledInferer
 
@@ -96,3 +97,9 @@ def test_the_fast_engine_gives_its_logits_at_an_odd_size(make, monkeypatch):
     plain, fast = (inferer(odd, accelerate(network, engine, CPU)) for engine in engines)
     assert plain.shape == (1, 2, *odd.shape[2:])
     torch.testing.assert_close(fast, plain, atol=1e-3, rtol=1e-3)
+
+
+def test_it_exports_to_onnx(make, tmp_path, request):
+    """Writing compares the file with PyTorch, at another size where it can."""
+    sizes = write_onnx(make().eval(), tmp_path / "model.onnx", {"roi_size": [64, 64]})
+    assert sizes.startswith("only" if "MobileViT" in request.node.name else "any batch")

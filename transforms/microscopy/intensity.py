@@ -22,6 +22,7 @@ class NormaliseImaged(MapTransform):
 
     Args:
         percentiles: (0, 100) is min-max scaling.
+        grey: average the colours first, so that the kind of stain or dye does not matter.
         noise_spans: the least range, in steps between neighbouring pixels. It keeps the noise of
             an empty field from being stretched into objects.
         white_share: the least range, as a share of the upper value. It keeps bare glass white.
@@ -34,6 +35,7 @@ class NormaliseImaged(MapTransform):
         keys: KeysCollection,
         *,
         percentiles: Sequence[float] = (0, 100),
+        grey: bool = False,
         noise_spans: float = 0.0,
         white_share: float = 0.0,
         denoise: str = "off",
@@ -43,6 +45,7 @@ class NormaliseImaged(MapTransform):
         if len(percentiles) != 2 or not 0 <= percentiles[0] < percentiles[1] <= 100:
             raise InputError(f"percentiles is {percentiles}. Give a low and a high one: 1,99.")
         self.percentiles = tuple(percentiles)
+        self.grey = grey
         self.noise_spans = noise_spans
         self.white_share = white_share
         self.denoise = denoise
@@ -52,6 +55,9 @@ class NormaliseImaged(MapTransform):
         result = dict(data)
         for key in self.key_iterator(result):
             pixels = pixels_of(data[key])
+            if self.grey and pixels.shape[2] == 3:
+                red, green, blue = np.moveaxis(pixels, 2, 0)
+                pixels = (red.astype(np.float32) + green + blue)[..., None]
             low, span = self._range(pixels)
             planes = np.moveaxis(pixels, 2, 0).astype(np.float32, order="C")
             planes -= low

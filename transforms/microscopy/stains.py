@@ -24,7 +24,6 @@ class RandStaind(Randomizable, MapTransform):
         blur: the chance of a softer focus.
         grey: the chance of losing all colour.
         invert: the chance that light and dark swap, as between fluorescence and bright field.
-        tint: the chance of new colours for both ends of the scale.
         haze: the chance of cytoplasm and stroma, painted around the objects in `label_key`.
     """
 
@@ -41,14 +40,13 @@ class RandStaind(Randomizable, MapTransform):
         blur: float = 0.0,
         grey: float = 0.0,
         invert: float = 0.0,
-        tint: float = 0.0,
         haze: float = 0.0,
     ) -> None:
         MapTransform.__init__(self, key)
         self.label_key = label_key
         self.unchanged = unchanged
         self.gamma, self.contrast, self.colour, self.noise = gamma, contrast, colour, noise
-        self.blur, self.grey, self.invert, self.tint, self.haze = blur, grey, invert, tint, haze
+        self.blur, self.grey, self.invert, self.haze = blur, grey, invert, haze
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         random = np.random.default_rng(self.R.randint(2**31))
@@ -66,11 +64,10 @@ class RandStaind(Randomizable, MapTransform):
             image[:] = image.mean(axis=0)
         if share() < self.haze:
             sign = -1 if image.mean() > _BRIGHT_FIELD_ABOVE else 1
-            image += sign * (0.5 + share(3)) * _haze(np.asarray(data[self.label_key][0]), random)
+            objects = np.asarray(data[self.label_key][0])
+            image += sign * _haze(objects, random) * (1 - share()[0] * objects)
         if share() < self.invert:
             image = 1 - image
-        if share() < self.tint:
-            image = image * (0.3 + 0.7 * share(3)) + 0.3 * share(3)
         gain = np.exp(within(self.contrast) + within(self.colour, 3))
         image = (image - 0.5) * gain + 0.5 + within(self.contrast / 3) + within(self.colour / 2, 3)
         if share() < self.blur:
@@ -88,7 +85,14 @@ def smooth_noise(random: np.random.Generator, shape: tuple[int, ...], grain: flo
 
 
 def _haze(objects: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    near = cv2.blur(objects, (21, 21)) * random.uniform(0, 0.6)
-    far = smooth_noise(random, objects.shape, 20).clip(0) * random.uniform(0, 0.3)
-    texture = 1 + 0.3 * smooth_noise(random, objects.shape, 4)
-    return (1 - objects) * ((near + far) * texture).clip(0, 0.5)
+    """Soft glows, or cells with an edge."""
+    near = cv2.blur(objects, (21, 21))
+    far = smooth_noise(random, objects.shape, random.uniform(12, 50))
+    if random.random() < 0.5:
+        tissue = near * random.uniform(0, 0.6) + far.clip(0) * random.uniform(0, 0.3)
+    else:
+        cells = (4 * near + far - random.uniform(-0.5, 1)) * 8
+        tissue = cells.clip(0, 1) * random.uniform(0.1, 0.4)
+    return (tissue * (1 + 0.25 * smooth_noise(random, objects.shape, random.uniform(2, 8)))).clip(
+        0, 0.5
+    )

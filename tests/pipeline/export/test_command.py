@@ -141,10 +141,13 @@ def test_a_bundle_that_fails_its_self_test_is_not_written(trained, tmp_path, mon
     assert not [*tmp_path.iterdir()]
 
 
-def test_an_existing_file_and_a_cut_zip_are_refused(exported, trained, phantoms, tmp_path):
-    with pytest.raises(InputError, match="exists, and was kept"):
-        command("export", run_dir=trained, output=exported)
+def test_an_existing_file_is_kept_and_a_cut_zip_refused(exported, trained, phantoms, tmp_path):
+    written = exported.stat().st_mtime_ns
+    command("export", run_dir=trained, output=exported)
+    assert exported.stat().st_mtime_ns == written
     (tmp_path / "cut.zip").write_bytes(exported.read_bytes()[:9000])
+    with pytest.raises(InputError, match="exists, and was kept"):
+        command("export", run_dir=trained, output=tmp_path / "cut.zip")
     with pytest.raises(InputError, match="not a whole zip"):
         command("inference", run_dir=tmp_path / "cut.zip", input=phantoms)
 

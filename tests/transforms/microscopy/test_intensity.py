@@ -20,6 +20,11 @@ def test_bit_depth_and_offset_do_not_matter(percentiles):
     torch.testing.assert_close(shallow, deep)
 
 
+def test_in_grey_a_dye_of_any_colour_is_the_same():
+    blue = np.concatenate([RAMP * 0, RAMP * 0, RAMP])
+    torch.testing.assert_close(normalise(blue, grey=True), normalise(RAMP, grey=True))
+
+
 def test_an_empty_field_is_not_stretched():
     noise = RANDOM.normal(500, 5, (1, 64, 64)).astype(np.uint16)
     assert normalise(noise, percentiles=(1, 99.8), noise_spans=16).max() < 0.5

@@ -29,7 +29,7 @@ def test_a_whole_image_with_no_augmentation_is_itself():
 
 
 def test_stains_follow_the_seed_and_leave_their_input_alone():
-    stain = RandStaind(gamma=0.4, colour=0.1, noise=0.1, blur=1, grey=1, invert=1, tint=1, haze=1)
+    stain = RandStaind(gamma=0.4, colour=0.1, noise=0.1, blur=1, grey=1, invert=1, haze=1)
     data = {"image": IMAGE.clone(), "label": (IMAGE[:1] > 1.5).float()}
     first, again, other = (stain.set_random_state(seed)(data)["image"] for seed in (1, 1, 2))
     assert torch.equal(first, again)

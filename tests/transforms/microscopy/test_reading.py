@@ -146,3 +146,12 @@ def test_real_masks_with_grey_edges_are_black_and_white(real_data):
     for path in sorted(real_data.glob("colorectal/*/label/*.png")):
         mask = read_mask(path, read_image(path), instances=False)
         np.testing.assert_array_equal(pixels_of(mask)[..., 0], np.array(Image.open(path)) > 127)
+
+
+def test_a_real_slide_and_a_real_pair_of_16_bits(real_data):
+    folder = real_data / "formats" / "microscopy"
+    slide = read_image(folder / "cmu_small_region.svs")
+    assert (slide.shape, slide.meta["pixel_size_um"]) == ((3, 2220, 2967), (0.499, 0.499))
+    image, mask = (folder / "tiff-16bit-instance-pair" / f"{n}2d.tif" for n in ("img", "mask"))
+    numbers = given_numbers(read_mask(mask, read_image(image), instances=True))
+    assert numbers.max() == len(np.unique(tifffile.imread(mask))) - 1 > 100
