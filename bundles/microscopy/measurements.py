@@ -16,6 +16,7 @@ COLUMNS = (
     *("object", "label", "area_px", "equivalent_diameter_px", "perimeter_px", "circularity"),
     *("solidity", "centre_x_px", "centre_y_px", "mean_intensity", "touches_edge"),
 )
+_RUNS_AT_ONCE = 256
 _STEPS = np.array([(1, 0), (1, 1), (0, 1), (-1, 1)])  # (x, y), by rising angle.
 
 
@@ -41,23 +42,24 @@ def measure_objects(
 ) -> list[Row]:
     """In the order of their numbers. Positions count from the image's top left corner."""
     padded = np.pad(numbers_of(mask), 1)
-    where = np.flatnonzero(padded > 0)
-    if not where.size:
+    flat, width = padded.ravel(), padded.shape[1]
+    # Runs of one number along x: a slide has far fewer of them than pixels.
+    changes = np.flatnonzero(flat[1:] != flat[:-1]) + 1
+    is_object = flat[changes[:-1]] > 0
+    starts, lengths = changes[:-1][is_object], np.diff(changes)[is_object]
+    if not starts.size:
         return []
-    flat, (y, x) = padded.ravel(), np.divmod(where - 1 - padded.shape[1], padded.shape[1])
-    own = flat[where] - 1
-    area = np.bincount(own)
+    own, (y, x) = flat[starts] - 1, np.divmod(starts - 1 - width, width)
+    area = np.bincount(own, lengths).astype(int)
     # How often a line in each direction leaves each object. It enters as often.
+    lines = ((flat[:-step], flat[step:]) for step in _STEPS @ (1, width))
     exits = np.stack(
-        [
-            np.bincount(own[flat[where + step] != own + 1], minlength=len(area))
-            for step in _STEPS @ (1, padded.shape[1])
-        ]
+        [np.bincount(here[here != next_], minlength=len(area) + 1)[1:] for here, next_ in lines]
     )
     values = np.zeros(len(area), int)
     values[own] = pixels_of(mask)[y, x, 0]
     names = {merged[0]: name for name, merged in labels.items()}
-    on_edge = (x == 0) | (y == 0) | (x == mask.shape[1] - 1) | (y == mask.shape[2] - 1)
+    on_edge = (x == 0) | (y == 0) | (x + lengths == mask.shape[1]) | (y == mask.shape[2] - 1)
     pixel_size = image.meta.get("pixel_size_um")
     true_shape = _sizes(area, exits, pixel_size or (1, 1))
     columns = {
@@ -67,14 +69,30 @@ def measure_objects(
         "area_px": area,
         "circularity": np.minimum(4 * math.pi * true_shape[0] / true_shape[2] ** 2, 1),
         "solidity": area / _hull_areas(padded),
-        "centre_x_px": np.bincount(own, x) / area + 0.5,
-        "centre_y_px": np.bincount(own, y) / area + 0.5,
-        "mean_intensity": np.bincount(own, pixels_of(image)[y, x].mean(axis=1)) / area,
+        "centre_x_px": np.bincount(own, (x + lengths / 2) * lengths) / area,
+        "centre_y_px": np.bincount(own, (y + 0.5) * lengths) / area,
+        "mean_intensity": np.bincount(own, _sums(image, y, x, lengths)) / area,
         "touches_edge": np.bincount(own[on_edge], minlength=len(area)) > 0,
         **(_named(true_shape, ("um2", "um", "um", "um3"), with_volume) if pixel_size else {}),
     }
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _sums(image: MetaTensor, y: np.ndarray, x: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Of each run's pixels, with the mean of their channels."""
+    pixels = pixels_of(image)
+    starts = y * pixels.shape[1] + x
+    bounds = np.c_[starts, starts + lengths].ravel() * pixels.shape[2]
+    sums = np.zeros(len(starts))
+    # In parts, since reduceat converts all that it is given to float64 at once.
+    for first in range(0, len(starts), _RUNS_AT_ONCE):
+        own = bounds[2 * first : 2 * (first + _RUNS_AT_ONCE)]
+        values = pixels.reshape(-1)[own[0] : own[-1]]
+        sums[first : first + _RUNS_AT_ONCE] = np.add.reduceat(
+            values, own[:-1] - own[0], dtype=float
+        )[::2]
+    return sums / pixels.shape[2]
 
 
 def _sizes(pixels: np.ndarray, exits: np.ndarray, size: tuple[float, float]) -> list[np.ndarray]:

@@ -1,7 +1,7 @@
 """`study.json`: train the candidates, rank them on validation cases, then score the test split."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -71,7 +71,7 @@ def study(request: Request) -> list[Row]:
 
 
 def _attempt_each(
-    attempts: dict[str, Callable[[], Outcome]],
+    attempts: Mapping[str, Callable[[], Outcome]],
 ) -> tuple[dict[str, Outcome], list[Row]]:
     outcomes, failures = {}, []
     for number, (name, attempt) in enumerate(attempts.items(), start=1):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from captum.attr import GradientShap
 from matplotlib.figure import Figure
+from monai.data import MetaTensor
 from monai.transforms import GaussianSmooth
 from monai.visualize import GradCAM
 from torch import nn
@@ -21,7 +22,7 @@ from oncoseg.pipeline.request import Request
 from oncoseg.pipeline.run_folder import REPORT, load_network, require_free_for_results
 from oncoseg.pipeline.storage import atomic, write_text
 from oncoseg.transforms.errors import InputError
-from oncoseg.transforms.geometry import filled, like, overlap_of, plain, read_window, spacing_of
+from oncoseg.transforms.geometry import filled, overlap_of, plain, read_window, spacing_of
 from oncoseg.transforms.objects import find_objects
 from oncoseg.transforms.resampling import resample
 
@@ -71,7 +72,7 @@ def explain(request: Request) -> None:
         whole = filled(1, logits.shape, 0.0)
         whole[0][shared[0]] = values[shared[1]]
         with atomic(folder / f"{name}{suffix}") as partial:
-            model.task.write(partial, like(scan, resample(whole, scan.shape[1:])))
+            model.task.write(partial, MetaTensor(resample(whole, scan.shape[1:]), meta=scan.meta))
     views = [each[shared[1]].numpy() for each in (window[0].mean(0), scorer.marked, *maps.values())]
     figure = _draw(views, spacing_of(data["image"]))
     write_text(folder / "explanation.svg", figure)
@@ -110,7 +111,7 @@ def _deepest_layer(scorer: nn.Module, window: torch.Tensor) -> str:
     hooks = [
         module.register_forward_hook(
             lambda _, __, out, name=name: sizes.update({name: out[0, 0].numel()})
-        )  # type: ignore[misc]
+        )
         for name, module in scorer.named_modules()
         if isinstance(module, nn.Conv2d | nn.Conv3d)
     ]

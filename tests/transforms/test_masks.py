@@ -20,7 +20,10 @@ def mask_of(*probabilities, shape=SHAPE, **settings):
     prediction = MetaTensor(
         torch.from_numpy(logits), affine=torch.diag(torch.tensor([4.0, 4, 4, 1]))
     )
-    data = {"pred": prediction, "scan": image(np.zeros(shape, np.int16))}
+    data = {
+        "pred": prediction,
+        "scan": image(np.zeros(shape, np.int16), 4 * np.divide(SHAPE, shape)),
+    }
     return voxels_of(LogitsToMaskd(**settings)(data)["pred"])
 
 

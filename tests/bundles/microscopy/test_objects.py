@@ -56,6 +56,12 @@ def test_measurements_equal_those_of_scikit_image(seed):
     numbers = ragged(seed)
     for row, region in zip(measured(numbers), measure.regionprops(numbers), strict=True):
         assert (row["area_px"], row["mean_intensity"]) == (region.area, region.label * 10)
+        assert (row["centre_y_px"], row["centre_x_px"]) == pytest.approx(
+            np.add(region.centroid, 0.5)
+        )
+        assert row["touches_edge"] == (
+            0 in region.bbox[:2] or region.bbox[2] == 40 or region.bbox[3] == 56
+        )
         assert row["perimeter_px"] == pytest.approx(measure.perimeter_crofton(region.image))
         if region.axis_minor_length > 1:
             hull = morphology.convex_hull_image(region.image, offset_coordinates=False)

@@ -5,7 +5,8 @@ from oncoseg.pipeline.inference.scales import ScaleSearchInferer
 
 
 def finds_small_objects(image):
-    """Sure of bright pixels, unless the brightness goes on for more than 16 of them."""
+    """Sure of bright squares of 5 to 16 pixels, as a network is of the sizes that it has learnt."""
+    image = functional.max_pool2d(-functional.max_pool2d(-image, 5, 1, 2), 5, 1, 2)
     is_large = functional.avg_pool2d(image, 17, 1, 8) > 0.99
     return torch.where(
         (image > 0.5) & (functional.max_pool2d(is_large.float(), 17, 1, 8) == 0), 9.0, -9.0

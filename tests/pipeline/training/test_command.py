@@ -181,7 +181,7 @@ def test_a_loss_that_is_not_a_number_stops_the_run(train):
         ({"cuboid_size": "15,16,16"}, "multiples of 2,2,2"),
         ({"group_pattern": "P"}, "at least three patients"),
         ({"preset": "model2"}, "--patient_filter off"),
-        ({"preset": "model9"}, "Choose from model1"),
+        ({"preset": "model9"}, "Choose from .*model1"),
         ({"device": "cuda:99"}, "not available"),
         ({"optimizer::lrr": 1}, "NAdam cannot be built.*lrr"),
         ({"inferer::flip": 1}, "TiledInferer cannot be built.*flip"),
