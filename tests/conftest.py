@@ -52,7 +52,11 @@ def trained(phantoms, tmp_path_factory):
 @pytest.fixture(scope="session")
 def fields(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fields")
-    NucleiTask().generate(folder, 25)
+    NucleiTask().generate(folder, 35)
+    for image in [*folder.glob("*_image.png")]:  # One polarity is learnt in seconds.
+        if len(NucleiTask.read_image(image)) == 3:
+            image.unlink()
+            image.with_name(image.name.replace("_image", "_label")).unlink()
     return folder
 
 

@@ -12,7 +12,6 @@ from safetensors.torch import save_file
 from scans import command, rows
 
 from oncoseg.bundles.cli import BUNDLES
-from oncoseg.bundles.nuclei.fields import make_field
 from oncoseg.pipeline.evaluation.detection import Overlaps
 from oncoseg.pipeline.evaluation.metrics import dice
 from oncoseg.pipeline.inference import openvino_engine
@@ -46,12 +45,12 @@ def segment(run, source, output, bundle="nuclei", **options):
 
 def test_training_parts_touching_nuclei_and_reports_the_four_panels(nuclei_run, fields):
     summary = read_json(nuclei_run / "summary.json")
-    assert summary["dice"]["mean"] > 0.85
+    assert summary["dice"]["mean"] > 0.9
     clumps = 0
     for row in rows(nuclei_run / "metrics.csv"):
         clumps += number_objects(np.array(Image.open(fields / f"{row['case']}_label.png")) > 0)[1]
     assert summary["objects"]["found"] > clumps
-    assert summary["mean_ap"]["mean"] > 0.3
+    assert summary["mean_ap"]["mean"] > 0.5
     assert len(rows(nuclei_run / "metrics_by_object.csv")) == summary["objects"]["total"]
     report = (nuclei_run / "report.html").read_text()
     for part in ("Image", "Truth", "Prediction", "Overlay"):
@@ -79,10 +78,10 @@ def test_inference_and_evaluation_repeat_the_runs_own_scores(nuclei_run, fields,
         assert again[name]["mean"] == pytest.approx(first[name]["mean"], abs=1e-3)
 
 
-def test_tiles_and_the_fast_engine_give_the_plain_objects(nuclei_run, tmp_path):
-    field = make_field(np.random.default_rng(3))[0]
+def test_tiles_and_the_fast_engine_give_the_plain_objects(nuclei_run, fields, tmp_path):
+    field = np.array(Image.open(fields / "generated_000_image.png"))
     source = tmp_path / "slide.tif"
-    tifffile.imwrite(source, np.tile(field, (4, 3, 1)[: field.ndim])[:603, :555])
+    tifffile.imwrite(source, np.tile(field, (4, 3))[:603, :555])
     segment(nuclei_run, source, tmp_path / "whole", engine="plain")
     segment(
         nuclei_run, source, tmp_path / "tiled", engine="plain", **{"inferer::roi_size": [192] * 2}
