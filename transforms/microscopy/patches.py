@@ -3,74 +3,47 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from typing import Any
 
-import cv2
 import numpy as np
-import torch
-from monai.transforms import Randomizable
 
-from oncoseg.imaging.geometry import box_between, read_window
-from oncoseg.transforms.base import Data, Keys, Transform
+from oncoseg.imaging.geometry import box_between
+from oncoseg.transforms.base import Data
+from oncoseg.transforms.sampling import RandSampled
 
 _INSET = 0.4  # Of the patch's size: how near the image's edge its centre may come.
 
 
-class RandPatchd(Randomizable, Transform):
-    """Cut one patch, turned, mirrored and scaled. Past its edges, the image is reflected.
+class RandPatchd(RandSampled):
+    """Cut one patch, turned, mirrored and scaled. Past its edges, the image is reflected."""
 
-    Only the pixels needed are read, so the arrays may be on disk.
-    """
-
-    keys: Keys = ("image", "label")
     _: KW_ONLY
     size: Sequence[int] = (128, 128)
     degrees: float = 0.0  # The largest turn. From 90 up, patches also turn by right angles.
-    flip: bool = False
-    zoom: float = 0.0  # The largest change of scale, as a logarithm.
-    stretch: float = 0.0  # Likewise, for each axis on its own.
+    stretch: float = 0.0  # Like `zoom`, for each axis on its own.
     tries: int = 1  # For a place whose middle holds an object of the last key.
-    warp_share: float = 1.0  # The chance of a free turn and zoom. Others keep the image's pixels.
+    outside = "reflection"
 
-    def __call__(self, data: Data) -> Data:
-        shape = np.array(data[self.keys[0]].shape[1:])
-        axes, half = self._axes(), (np.array(self.size) - 1) / 2
-        reach = np.abs(axes) @ half
-        centre = self._centre(shape)
-        for _ in range(self.tries - 1):
-            middle = box_between(
-                (centre - reach / 2).clip(0).astype(int), np.ceil(centre + reach / 2).astype(int)
-            )
-            if (data[self.keys[-1]][:1, *middle] > 0).any():
+    def _centre(
+        self, data: Data, start: np.ndarray, stop: np.ndarray, reach: np.ndarray, is_on_grid: bool
+    ) -> np.ndarray:
+        inset = np.minimum(np.multiply(self.size, _INSET), stop / 2)
+        for left in reversed(range(max(self.tries, 1))):
+            centre = self.R.uniform(inset, stop - inset) - 0.5
+            low, high = (centre - reach / 2).clip(0), np.ceil(centre + reach / 2)
+            middle = box_between(low.astype(int), high.astype(int))
+            if not left or (data[self.keys[-1]][:1, *middle] > 0).any():
                 break
-            centre = self._centre(shape)
-        if np.array_equal(axes, axes.round()):
-            centre = np.round(centre - reach) + reach
-        low = np.clip(np.floor(centre - reach), 0, shape - 1).astype(int)
-        extent = np.clip(np.ceil(centre + reach) + 1, low + 1, shape).astype(int) - low
-        to_window = np.c_[axes, centre - low - axes @ half]
+        return centre
 
-        def warp(plane: np.ndarray) -> np.ndarray:
-            flags, border = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REFLECT
-            return cv2.warpAffine(plane.T, to_window, self.size, flags=flags, borderMode=border).T
+    def _may_swap_axes(self) -> bool:
+        return self.degrees >= 90
 
-        windows = {key: read_window(data[key], low.tolist(), extent.tolist()) for key in self.keys}
-        cut = {key: np.stack([*map(warp, window.numpy())]) for key, window in windows.items()}
-        return {**data, **{key: torch.from_numpy(patch) for key, patch in cut.items()}}
-
-    def _centre(self, shape: np.ndarray) -> np.ndarray:
-        inset = np.minimum(np.multiply(self.size, _INSET), shape / 2)
-        return self.R.uniform(inset, shape - inset) - 0.5
-
-    def _axes(self) -> np.ndarray:
-        """The step in the image's indices along each of the patch's axes, as columns."""
-        signs = self.R.choice((-1, 1), 2) if self.flip else np.ones(2)
-        if self.R.random() >= self.warp_share:
-            swaps = self.degrees >= 90 and self.R.random() < 0.5
-            return np.eye(2)[:: -1 if swaps else 1] * signs
+    def _warp(self) -> np.ndarray:
         angle = math.radians(self.R.uniform(-1, 1) * self.degrees)
         turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
         scales = self.R.uniform(-1, 1) * self.zoom + self.R.uniform(-1, 1, 2) * self.stretch
-        return turn * signs * np.exp(scales)
+        return turn * np.exp(scales)
 
 
 class WholeImaged(RandPatchd):
@@ -82,5 +55,5 @@ class WholeImaged(RandPatchd):
     def cut(self, data: Data, corner: Sequence[int]) -> Data:
         return self(data)
 
-    def _centre(self, shape: np.ndarray) -> np.ndarray:
-        return (shape - 1) / 2
+    def _centre(self, data: Data, start: np.ndarray, stop: np.ndarray, *_: Any) -> np.ndarray:
+        return (stop - 1) / 2
