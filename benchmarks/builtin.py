@@ -5,12 +5,15 @@ python -m benchmarks.builtin TASK --data DATA --work WORK --minutes MINUTES
 
 import argparse
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.commands import bundle
 from oncoseg.bundles.nuclei.task import NucleiTask
-from oncoseg.bundles.spheroid.task import SpheroidTask
 from oncoseg.imaging import Row
+from oncoseg.imaging.formats.micrographs.images import read_image
 from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.pipeline.cohort.fingerprints import fingerprint_cases
 from oncoseg.pipeline.cohort.layouts import find_cases
@@ -18,9 +21,11 @@ from oncoseg.pipeline.cohort.splits import assign_splits
 from oncoseg.pipeline.model.run_folder import WEIGHTS, load_run
 from oncoseg.pipeline.runtime.storage import file_digest, load_tensors, save_tensors
 from oncoseg.pipeline.runtime.tables import write_csv
+from oncoseg.pipeline.synthetic.generation import DataGenerator
+from oncoseg.pipeline.synthetic.wells import make_well
 
 OPTIONS: dict[str, Row] = {"nuclei": {"class_balance": 0.75}, "colorectal": {}, "spheroid": {}}
-_WELLS = 3000
+_WELLS = 6000
 
 
 def write_nuclei_manifest(data: Path, folder: Path) -> None:
@@ -42,6 +47,14 @@ def write_nuclei_manifest(data: Path, folder: Path) -> None:
     write_csv(folder / "manifest.csv", rows)
 
 
+def real_backgrounds(data: Path) -> list[np.ndarray]:
+    """The left and right quarters, which hold no spheroid, of images under the MIT licence."""
+    files = [data / f"spheroids/image_{number}.tiff" for number in range(10, 20)]
+    files += [data / "other_spheroids/beads/t00.jpg"] * 3
+    images = (read_image(file).voxels.T for file in files)
+    return [strip for own in images for strip in np.array_split(own, 4, axis=1)[::3]]
+
+
 def data_for(task: str, data: Path, work: Path) -> Path:
     if task == "colorectal":
         return data / task
@@ -49,7 +62,7 @@ def data_for(task: str, data: Path, work: Path) -> Path:
         if task == "nuclei":
             write_nuclei_manifest(data, folder)
         else:
-            SpheroidTask().generate(folder, _WELLS)
+            DataGenerator(partial(make_well, backgrounds=real_backgrounds(data)), _WELLS)(folder)
     return folder
 
 

@@ -3,6 +3,8 @@
 Each part is the share of the light that it lets through, so the parts multiply.
 """
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -14,8 +16,10 @@ from oncoseg.transforms.microscopy.dyes import smooth_noise
 _SHAPE = (192, 192)
 
 
-def make_well(random: np.random.Generator, _: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """A 16-bit image, and its numbered spheroids."""
+def make_well(
+    random: np.random.Generator, _: int = 0, backgrounds: Sequence[np.ndarray] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """A 16-bit image, and its numbered spheroids. `backgrounds` are real images without any."""
     kind = str(random.choice([*KINDS], p=[*KINDS.values()]))
     numbers, light = _spheroids(random, kind)
     inside = numbers > 0
@@ -23,6 +27,8 @@ def make_well(random: np.random.Generator, _: int = 0) -> tuple[np.ndarray, np.n
     for part, chance in ((_fibre, 0.3), (_aggregate, 0.1), (_bubble, 0.06), (_beads, 0.18)):
         if random.random() < chance:
             light *= part(random, inside)
+    if backgrounds and random.random() < 0.3:
+        light *= _real_background(random, backgrounds[random.integers(len(backgrounds))], inside)
     light = soften(light, random.uniform(0.3, 0.7) if random.random() < 0.8 else 1.2)
     if random.random() < 0.12:  # A field stop.
         centre = np.divide(_SHAPE, 2) + random.uniform(-15, 15, 2)
@@ -94,6 +100,16 @@ def _empty_well(random: np.random.Generator, spheroids: np.ndarray, is_dark: boo
         light *= 1 + distance ** random.uniform(2, 6) * random.uniform(0.5, 5)
         light += dots(random, ~spheroids * random.uniform(0, 0.002), random.uniform(1, 3))
     return light
+
+
+def _real_background(
+    random: np.random.Generator, image: np.ndarray, spheroids: np.ndarray
+) -> np.ndarray:
+    centre = random.uniform(0, image.shape[::-1]).tolist()
+    turn = cv2.getRotationMatrix2D(centre, random.uniform(0, 360), random.uniform(0.5, 1.5))
+    light = cv2.warpAffine(image.astype(np.float32), turn, _SHAPE, borderMode=cv2.BORDER_REFLECT)
+    strength = random.uniform(0.6, 1.4) * (1 - random.random() * soften(spheroids, 1))
+    return (light / np.median(light)) ** strength
 
 
 def _write_caption(random: np.random.Generator, light: np.ndarray, numbers: np.ndarray) -> None:
