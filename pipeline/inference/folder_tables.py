@@ -1,7 +1,7 @@
 """The tables and the report of an output folder, over all of its batches."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +19,10 @@ from oncoseg.pipeline.runtime.progress import say
 from oncoseg.pipeline.runtime.storage import atomic, read_json, write_json, write_text
 from oncoseg.pipeline.runtime.tables import stream_csv, write_csv
 
-_OWN_COLUMNS = ("case", "status", "objects", "flags", "message", "trained_on", "agreement", "scale")
-_ATTRIBUTES = ("class", "well", "patient", "time")
+_FIRST_RELEASE_COLUMNS = {  # What a folder with no list of its own may hold.
+    *("status", "objects", "flags", "message", "trained_on", "class", "well", "patient", "time"),
+    *("area_um2", "equivalent_diameter_um", "perimeter_um"),
+}
 
 
 @dataclass
@@ -49,35 +51,30 @@ class Outcome:
 class FolderTables:
     def __init__(self, folder: Path, model: TrainedModel, earlier: Sequence[Outcome]) -> None:
         """The user's notes are read first, so that a table that cannot be read costs no work."""
-        self.folder, self.model, task = folder, model, model.task
+        self.folder, self.model = folder, model
         self._written = folder / RECORDS / "columns.json"
-        own = {*_OWN_COLUMNS, *task.measurements.size_columns, *task.measurements.columns}
-        own |= {name for outcome in earlier for name in (*outcome.row, *outcome.columns)}
-        if self._written.is_file():
-            own |= {*read_json(self._written)}
-        else:
-            own |= {*_ATTRIBUTES, "area_um2", "equivalent_diameter_um", "perimeter_um"}
-        self._notes = [Notes(folder / f"{name}.csv", own) for name in ("cases", "measurements")]
+        tables = zip(("cases", "measurements"), self._own_columns(earlier), strict=True)
+        self._notes = [Notes(folder / f"{name}.csv", own) for name, own in tables]
 
     def write(
         self, kept: Sequence[Outcome], new: Sequence[Outcome], notices: list[str]
     ) -> list[Row]:
         model, task, outcomes = self.model, self.model.task, [*kept, *new]
         of_cases, of_objects = self._notes
-        rows = [*of_cases.added_to(outcome.row for outcome in outcomes)]
         first = ["case", "status", "objects", task.measurements.size_columns[0], "flags", "message"]
         columns = [*dict.fromkeys([*first, *(name for each in outcomes for name in each.row)])]
         measured = (name for outcome in outcomes for name in outcome.columns)
         names = [*dict.fromkeys(["case", *task.measurements.columns, *measured])]
-        measurements = of_objects.added_to(self._measurements(outcomes))
+        rows = [*of_cases.added_to((outcome.row for outcome in outcomes), columns)]
+        measurements = of_objects.added_to(self._measurements(outcomes), names)
         shown = list(itertools.islice(measurements, MAX_ROWS))
-        write_json(self._written, columns + names)
         with atomic(self.folder / "measurements.csv") as table:  # It stays until notes are safe.
-            stream_csv(table, itertools.chain(shown, measurements), names + of_objects.columns)
+            stream_csv(table, itertools.chain(shown, measurements), [*names, *of_objects.columns])
             if unplaced := sum(notes.keep_unplaced() for notes in self._notes):
                 say(f"{unplaced} notes belong to nothing in the tables now. {UNPLACED} has them.")
         by_doubt = sorted([*new, *kept], key=lambda each: _doubts_first(each.row))
-        write_csv(self.folder / "cases.csv", rows, columns + of_cases.columns)
+        write_csv(self.folder / "cases.csv", rows, [*columns, *of_cases.columns])
+        write_json(self._written, columns + names)  # Last, so that no note passes for ours.
         write_report(
             self.folder,
             "inference.html",
@@ -95,6 +92,18 @@ class FolderTables:
             figures=[each.figure for each in by_doubt if each.figure][:MAX_FIGURES],
         )
         return rows
+
+    def _own_columns(self, earlier: Sequence[Outcome]) -> tuple[Collection[str], Collection[str]]:
+        """Those that oncoseg last wrote to the two tables. Each list starts with `case`."""
+        if self._written.is_file():
+            names = read_json(self._written)
+            return names[: names.index("case", 1)], names[names.index("case", 1) :]
+        measurements = self.model.task.measurements
+        own = {"case", *_FIRST_RELEASE_COLUMNS, *measurements.size_columns, *measurements.columns}
+        return (
+            own.union(*(each.row for each in earlier)),
+            own.union(*(each.columns for each in earlier)),
+        )
 
     def _write_growth(self, outcomes: Sequence[Outcome], new: Sequence[Outcome]) -> str | None:
         """Write `growth.csv`, and return its curves."""

@@ -16,17 +16,27 @@ _CENTRE, _DIAMETERS = "centre_", ("longest_axial_diameter_mm", "equivalent_diame
 
 class Notes:
     def __init__(self, table: Path, own_columns: Collection[str]) -> None:
-        """`own_columns` are all that oncoseg has ever written to the `table`."""
+        """`own_columns` are those that oncoseg wrote to the `table`."""
         self.table = table
         rows = read_table(table, ("case",), True) if _has_others(table, own_columns) else []
-        self.columns = [name for name in (rows[0] if rows else ()) if name not in own_columns]
+        # The name that each is written under, and the one that it was read under.
+        self.columns = {name: name for name in (rows[0] if rows else ()) if name not in own_columns}
         self._left: dict[str, list[Row]] = defaultdict(list)
         self._unplaced: list[Row] = []
         for row in rows:
             if any(row[name] for name in self.columns):
                 self._left[row["case"]].append(row)
 
-    def added_to(self, rows: Iterable[Row]) -> Iterator[Row]:
+    def added_to(self, rows: Iterable[Row], own_columns: Collection[str]) -> Iterator[Row]:
+        """A user's column is renamed if `own_columns` now have its name."""
+        while clash := next((name for name in self.columns if name in own_columns), None):
+            free = f"{clash} (yours)"
+            while free in self.columns:
+                free += " (yours)"
+            self.columns[free] = self.columns.pop(clash)
+        return self._placed(rows)
+
+    def _placed(self, rows: Iterable[Row]) -> Iterator[Row]:
         """A note follows its object's place, since another model numbers them anew."""
         for case, group in groupby(rows, lambda row: row["case"]):
             own = [dict(row) for row in group]
@@ -35,7 +45,7 @@ class Notes:
                 if _distance(noted, nearest) > 0.5 or any(map(nearest.get, self.columns)):
                     self._unplaced.append(noted)
                 else:
-                    nearest |= {name: noted[name] for name in self.columns}
+                    nearest |= {name: noted[old] for name, old in self.columns.items()}
             yield from own
 
     def keep_unplaced(self) -> int:

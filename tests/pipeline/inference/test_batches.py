@@ -13,6 +13,8 @@ from oncoseg.imaging.errors import InputError
 from oncoseg.imaging.formats.scan_masks import read_scan_mask
 from oncoseg.imaging.formats.scans import read_scan
 from oncoseg.imaging.geometry import spacing_of, voxels_of
+from oncoseg.pipeline.runtime.storage import read_json, write_json
+from oncoseg.pipeline.runtime.tables import write_csv
 
 
 @pytest.fixture
@@ -154,6 +156,20 @@ def test_notes_stay_with_their_rows(segment, scans, out, retrained):
         assert rows(out / "measurements.csv")[0]["Seen by"] == "me, 0"
     lost = [row["Seen by"] for row in rows(out / "unplaced_notes.csv") if row["case"] == "gone"]
     assert lost == ["of a case that is gone"] * 2
+
+
+def test_a_note_under_a_name_that_oncoseg_uses_is_kept(segment, scans, out):
+    segment(scans)
+    written = next(out.glob("*/columns.json"))
+    write_json(written, [name for name in read_json(written) if name != "agreement"])
+    for table, name in (("cases.csv", "agreement"), ("measurements.csv", "flags")):
+        write_csv(out / table, [row | {name: "mine"} for row in rows(out / table)])
+    for _ in range(2):
+        segment(scans)
+        first = rows(out / "cases.csv")[0]
+        assert first["agreement (yours)"] == "mine"
+        assert 0 <= float(first["agreement"]) <= 1
+        assert rows(out / "measurements.csv")[0]["flags"] == "mine"
 
 
 def test_no_stale_result_passes_as_current(segment, scans, out, retrained, phantoms, tmp_path):
