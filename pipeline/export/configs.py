@@ -14,6 +14,7 @@ from oncoseg.pipeline.config.components import known_path
 from oncoseg.pipeline.config.config import FOR_OTHER_TOOLS
 from oncoseg.pipeline.export.code import renamed
 from oncoseg.pipeline.inference.model import EXPORTED_IDS, TrainedModel
+from oncoseg.pipeline.model.scales import SCALE_RULES
 from oncoseg.pipeline.model.stored_recipe import MONAI_SYNTAX
 from oncoseg.pipeline.runtime.storage import read_json, write_json
 
@@ -61,9 +62,12 @@ def _inference(config: dict[str, Any], model: TrainedModel) -> dict[str, Any]:
     trained = "oncoseg.pipeline.export.trained"
     copy = {"_target_": "CopyItemsd", "keys": "image", "names": "scan"}
     as_stored = {"_target_": f"{trained}.AsStoredd", "key": "pred"}
+    scaling = {"_target_": f"{trained}.FindScaled", "bundle_root": "@bundle_root"}
+    has_rule = any(map(model.run.recipe.get, SCALE_RULES))
+    chain = ["@loading", *[scaling | {"trust_code": "@trust_code"}] * has_rule, copy, "@to_input"]
     wrappers = {
         "network_def": {"_target_": f"{trained}.trained_network", "bundle_root": "@bundle_root"},
-        "preprocessing": {"_target_": "Compose", "transforms": ["@loading", copy, "@to_input"]},
+        "preprocessing": {"_target_": "Compose", "transforms": chain},
         "postprocessing": {"_target_": "Compose", "transforms": ["@to_mask", as_stored]},
         **_FINDING_CODE,
     }

@@ -13,8 +13,10 @@ import pytest
 import SimpleITK as sitk
 import tifffile
 import torch
+from PIL import Image
 from scans import TINY, command, load, rows, save, small_pair
 
+from oncoseg import api
 from oncoseg.imaging.errors import InputError
 from oncoseg.pipeline.evaluation.metrics import dice
 from oncoseg.pipeline.export import self_test
@@ -236,3 +238,22 @@ def test_the_standard_ids_give_the_mask_in_the_files_own_axes(bundle, trained, p
     expected = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "out/phantom_04_seg.nrrd")).T
     assert expected.any()
     assert dice(mask > 0, expected > 0) == 1
+
+
+@torch.no_grad()
+def test_the_standard_ids_find_the_scale_of_an_image(
+    nuclei_run, fields, tmp_path, untested_export, monkeypatch
+):
+    monkeypatch.setattr("oncoseg.pipeline.export.onnx_file.write_onnx", lambda *_: "")
+    command("export", bundle="nuclei", run_dir=nuclei_run, output=tmp_path / "model.zip")
+    root, parser = unzip(tmp_path / "model.zip", tmp_path), monai.bundle.ConfigParser()
+    parser.read_config(root / "configs/inference.json")
+    parser["bundle_root"] = str(root)
+    pixels = np.array(Image.open(fields / "generated_000_image.png"))[:128, :128]
+    Image.fromarray(pixels.repeat(4, 0).repeat(4, 1)).save(file := tmp_path / "large.png")
+    data = parser.preprocessing({"image": str(file)})
+    assert data["image"].shape[1] < 400
+    data["pred"] = parser.inferer(data["image"][None], parser.network_def)[0]
+    expected = api.load(nuclei_run, engine="plain").segment(file).mask
+    assert expected.any()
+    assert dice(parser.postprocessing(data)["pred"][0].numpy().T > 0, expected > 0) == 1
