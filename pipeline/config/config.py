@@ -73,12 +73,13 @@ class Config:
         """The user's value, else the preset's, else the config's."""
         if name == "run_dir" and self.is_exported:  # It belongs to the bundle that it lies in.
             return self.folder.resolve().parent
-        if name in ("run_dir", "init_from") and self.overrides.get(name) == Path(BUILTIN):
-            return builtin_model(self.task.name)
         if name in self.overrides:
-            return self.overrides[name]
-        value = (self.content if name == "preset" else self.content | self._preset).get(name)
-        return parse_option(name, value) if isinstance(value, str) else value
+            value = self.overrides[name]
+        else:
+            value = (self.content if name == "preset" else self.content | self._preset).get(name)
+            value = parse_option(name, value) if isinstance(value, str) else value
+        is_builtin = name in ("run_dir", "init_from") and value == Path(BUILTIN)
+        return builtin_model(self.task.name) if is_builtin else value
 
     def settings[Settings](self, kind: type[Settings]) -> Settings:
         values = {}

@@ -9,7 +9,9 @@ from oncoseg import api
 from oncoseg.bundles import BUNDLES
 from oncoseg.bundles.spheroid.task import SpheroidTask
 from oncoseg.imaging.errors import InputError
+from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.evaluation.metrics import dice
+from oncoseg.pipeline.runtime.storage import read_json, write_json
 from oncoseg.pipeline.synthetic.wells import make_well
 
 pytestmark = pytest.mark.usefixtures("on_torch")
@@ -90,3 +92,9 @@ def test_the_report_starts_with_the_least_sure_mask(real_data, tmp_path):
     assert "turned and shrunk" in bad["flags"]
     report = (tmp_path / "out/report.html").read_text()
     assert report.rindex("b_bad") < report.rindex("a_good")
+
+
+def test_a_copied_config_may_name_it(tmp_path):
+    config = read_json(BUNDLES / "spheroid/inference.json") | {"run_dir": "builtin"}
+    write_json(tmp_path / "mine.json", config)
+    assert Config([tmp_path / "mine.json"]).option("run_dir") == BUNDLES / "spheroid/models"
