@@ -36,7 +36,8 @@ class LeanUNet2D(OnEncoder):
         super().__init__()
         widths = decoder_channels[::-1]
         self.size_multiple = (2 ** len(widths),) * 2
-        info: Any = timm_features(encoder, None).feature_info
+        with torch.device("meta"):  # Only its layout is wanted.
+            info: Any = timm_features(encoder, None).feature_info
         # Some encoders start at a quarter of the size.
         stages = [n for n, step in enumerate(info.reduction()) if 1 < step <= 2**_ENCODER_STAGES]
         stages = [n for n in stages if info.reduction()[n] <= 2 ** len(widths)]
@@ -53,9 +54,8 @@ class LeanUNet2D(OnEncoder):
         self.up = nn.ModuleList(nn.Conv2d(low, high, 1, bias=False) for low, high in pairs)
         self.merge = nn.ModuleList(_block(width, width) for width in widths[:-1])
         self.head = nn.Conv2d(widths[0], 4 * out_channels, 3, padding=1)
-        for (
-            weight
-        ) in self.head.parameters():  # The four pixels start alike, so outlines are smooth.
+        # The four pixels start alike, so outlines are smooth.
+        for weight in self.head.parameters():
             weight.data = weight.data[::4].repeat_interleave(4, 0)
         self.standardise_for(self.encoder)
 

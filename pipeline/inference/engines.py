@@ -76,7 +76,23 @@ def fold_batch_norm(network: nn.Module) -> None:
                 layers[index], layers[index + 1] = fuse_conv_bn_eval(*pair), nn.Identity()
 
 
+class _OneDNNConv3d(nn.Conv3d):
+    """For a single small volume, PyTorch would choose a kernel that is several times slower."""
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        is_mixed = torch.is_autocast_enabled("cpu")
+        kind = torch.get_autocast_dtype("cpu") if is_mixed else features.dtype
+        bias = None if self.bias is None else self.bias.to(kind)
+        geometry: Any = (self.padding, self.stride, self.dilation, self.groups)
+        return torch.mkldnn_convolution(features.to(kind), self.weight.to(kind), bias, *geometry)
+
+
 def _on_torch(stage: nn.Module, device: torch.device, tuned: bool) -> Forward:
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        for layer in stage.modules():
+            is_padded_simply = type(layer) is nn.Conv3d and not isinstance(layer.padding, str)
+            if is_padded_simply and layer.padding_mode == "zeros":
+                layer.__class__ = _OneDNNConv3d
     if not tuned:
         stage.to(device)
         return lambda windows: stage(windows.to(device)).to(windows.device)

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from oncoseg.imaging import InputError
 from oncoseg.networks.adapters import as_label_logits
@@ -86,8 +86,21 @@ def build_network(recipe: Mapping[str, Any], **extra: Any) -> nn.Module:
     return network
 
 
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Drawing weights that a file will replace takes most of the time to build a network."""
+
+    _DRAWS = ("kaiming_uniform_", "uniform_", "normal_")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tensor = args[0] if args else (kwargs or {}).get("tensor")
+        if isinstance(tensor, nn.Parameter) and func.__name__ in self._DRAWS:
+            return tensor
+        return func(*args, **kwargs or {})
+
+
 def load_network(folder: Path, run: ModelSpec) -> nn.Module:
-    network = build_network(run.recipe)
+    with _WithoutRandomWeights():
+        network = build_network(run.recipe)
     with _model_files(folder) as files:
         file = files / WEIGHTS
         if run.weights_sha256 and not (file.is_file() and file_digest(file) == run.weights_sha256):
@@ -101,7 +114,7 @@ def load_network(folder: Path, run: ModelSpec) -> nn.Module:
         raise InputError(f"{folder / WEIGHTS} does not fit the network. Restore it.") from None
     if unknown := set(run.int8_ranges or {}) - dict(network.named_modules()).keys():
         raise InputError(f"{folder / RECIPE} has a range for no layer: {min(unknown)}. Restore it.")
-    if not all(torch.isfinite(weight).all() for weight in network.state_dict().values()):
+    if not all(weight.sum().isfinite() for weight in network.state_dict().values()):
         raise InputError(f"{folder / WEIGHTS} holds values that are not numbers. Restore it.")
     return network.eval()
 

@@ -21,6 +21,8 @@ from oncoseg.pipeline.training.preparation import set_up
 
 _RESULTS = (WEIGHTS, "metrics.csv", "summary.json", "history.csv", "cases.csv")
 
+_STEPS_WORTH_A_FORECAST = 30  # A forecast takes three.
+
 
 def train(config: Config) -> Path:
     """Return the run folder, or that of a dry run's plan."""
@@ -64,6 +66,8 @@ def _fit(fitting: Fitting, progress: Progress, state: dict[str, object] | None) 
     where = devices.describe_device(fitting.device)
     if budget.minutes is not None:
         say(f"Training on {where}. {duration(budget.left)} of the budget are left.")
+    elif (budget.epochs or 0) * batches.steps_per_epoch < _STEPS_WORTH_A_FORECAST:
+        say(f"Training on {where}.")
     elif budget.epochs is not None:
         epoch = fitting.time_step(batches) * batches.steps_per_epoch + loop.validation_cost()
         epochs = max(budget.epochs - len(progress.history), 0)

@@ -85,7 +85,7 @@ class Learner:
 
     def is_finite(self) -> bool:
         weights = (*self.network.state_dict().values(), *self.ema_model.state_dict().values())
-        return bool(torch.stack([weight.isfinite().all() for weight in weights]).all())
+        return bool(torch.stack([weight.sum().isfinite() for weight in weights]).all())
 
     def ema_weights(self) -> dict[str, torch.Tensor]:
         return {name: own.cpu().contiguous() for name, own in self.ema_model.state_dict().items()}

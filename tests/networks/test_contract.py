@@ -145,3 +145,10 @@ def test_a_network_that_openvino_cannot_take_runs_on_torch(network):
 def test_the_lean_2d_unet_takes_encoders_that_start_at_other_sizes(encoder):
     network = LeanUNet2D(encoder=encoder, decoder_channels=(8,) * 4)
     assert network(torch.rand(2, 3, 32, 48)).shape == (2, 1, 32, 48)
+
+
+@torch.no_grad()
+def test_one_small_volume_gets_pytorchs_own_logits():
+    network = NETWORKS["thick slices"]().eval()
+    image = sample(network, 1)
+    torch.testing.assert_close(accelerate(network, "plain", CPU)(image), network(image))
