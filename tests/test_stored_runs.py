@@ -78,3 +78,10 @@ def test_a_2d_run_segments_and_trains_on(squares, tmp_path):
     assert np.bincount(numbers.ravel())[1:] == pytest.approx([121, 172], rel=0.08)  # As stored.
     command("train", dataset_dir=squares, run_dir=run, max_epochs=2, **OPTIONS_2D)
     assert [row["steps"] for row in rows(run / "history.csv")] == ["300", "600"]
+
+
+def test_a_2d_run_is_fine_tuned(squares, tmp_path):
+    brief = {"bundle": "nuclei", "max_epochs": 1, "steps_per_epoch": 2, "optimizer::lr": 1e-5}
+    brief |= {"tuning": "null", "int8": "false", "init_from": STORED / "format-1-2d"}
+    command("train", dataset_dir=squares, run_dir=tmp_path / "run", **brief)
+    assert float(rows(tmp_path / "run/metrics.csv")[0]["dice"]) > 0.8

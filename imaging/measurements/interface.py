@@ -23,7 +23,7 @@ class Measurements:
     size_columns: tuple[str, ...]  # Summed in `cases.csv`. Growth curves show the last there is.
     measure: Measure  # A row for each object.
     describe: Callable[[ImageSource, Segmentation, Labels], Description]  # A true mask, quickly.
-    statistics: Callable[[ImageSource, Sequence[Row]], dict[str, ImageStatistic]] = lambda *_: {}
+    statistics: Callable[[ImageSource], dict[str, ImageStatistic]] = lambda _: {}
     require_usable: Callable[[ImageSource], None] = lambda _: None
     classify: Callable[[ImageSource], str | None] = lambda _: None  # Unless a manifest does.
 

@@ -1,10 +1,8 @@
 """What kind of scan a volume is, in a few figures."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from oncoseg.imaging import ImageSource, InputError, Row
+from oncoseg.imaging import ImageSource, InputError
 from oncoseg.imaging.measurements.out_of_distribution import ImageStatistic
 
 _SAMPLES_A_SIDE = 48
@@ -50,7 +48,7 @@ def require_hounsfield_units(scan: ImageSource) -> None:
     )
 
 
-def scan_statistics(scan: ImageSource, lesions: Sequence[Row]) -> dict[str, ImageStatistic]:
+def scan_statistics(scan: ImageSource) -> dict[str, ImageStatistic]:
     (x, y, z), sample = scan.spacing, _sample(scan.voxels)
     width, depth, length = np.multiply(scan.shape, (x, y, z)).tolist()
     tissue = sample[sample > _TISSUE_ABOVE_HU]

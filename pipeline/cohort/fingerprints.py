@@ -88,7 +88,7 @@ def _fingerprint(
         values,
         columns,
         objects,
-        measurements.statistics(image, objects),
+        measurements.statistics(image),
         is_stored_head_first(image.tensor),
         ignored is not None,
         truth.white,

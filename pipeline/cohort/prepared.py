@@ -6,6 +6,7 @@ Training reads them a cuboid at a time, so memory does not grow with the cohort.
 import io
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -107,9 +108,8 @@ class PreparedCases:
         """With a channel for each label."""
         files: Data = {"image": case.source, "label": case.label, LABEL_MAPPING: self.mapping}
         data = load(components.build(self.recipe["loading"]), files)
-        scale = find_scale(
-            self.recipe, data[SOURCE], lambda _: data[SEGMENTATION].run_lengths().sizes()
-        )
+        sizes = cache(lambda: data[SEGMENTATION].run_lengths().sizes())
+        scale = find_scale(self.recipe, data[SOURCE], lambda _: sizes())
         return data | {"label": label_channels(data["label"], self.labels), SCALE: scale}
 
     def _steps(self, case: Case) -> list[Any]:

@@ -9,7 +9,6 @@ from oncoseg.imaging import VERSION
 from oncoseg.pipeline.cohort.cases import SPLITS
 from oncoseg.pipeline.evaluation.metrics import METRICS, OBJECT_METRICS
 from oncoseg.pipeline.export.code import PYTHON
-from oncoseg.pipeline.inference.agreement import DEFAULT_LEAST
 from oncoseg.pipeline.inference.model import TrainedModel
 from oncoseg.pipeline.runtime.storage import read_json
 from oncoseg.pipeline.runtime.tables import read_table
@@ -33,8 +32,8 @@ def model_card(model: TrainedModel, run_dir: Path, onnx_sizes: str) -> str:
         notices=model.notices,
         labels=model.labels,
         splits=[(split, cases[split], patients[split]) for split in SPLITS],
-        profile=model.run.profile if model.task.name == "ct3d" else {},
-        least_agreement=model.run.least_agreement or DEFAULT_LEAST,
+        profile=model.run.profile if model.task.name == "ct3d" else {},  # Early 2D runs stored one.
+        least_agreement=model.run.flagged_below,
         options=model.run.origin["options"],
         recipe=model.run.recipe | model.predictor.model,
         training={name: history[-1][name] for name in ("epoch", "steps")},

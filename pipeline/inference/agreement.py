@@ -16,13 +16,13 @@ _FACTORS = {2: 0.7, 3: 0.8}  # By the axes. The networks learn that much change 
 _SIDES = {2: 512, 3: 80}  # Of a window, on the working grid.
 _WINDOWS = 2
 _GOOD_DICE, _MOST_FLAGGED, _MARGIN = 0.7, 0.07, 0.1
-DEFAULT_LEAST, _LIMITS = 0.8, (0.5, 0.93)
+_LIMITS = (0.5, 0.93)
 
 
 def agreement(predictor: Predictor, predicted: Data) -> float:
     """Dice between the two, in a few windows around the largest objects."""
     image, logits = (strip_meta(predicted[key]) for key in ("image", "pred"))
-    marked = (logits[0] > 0).numpy() if len(logits) == 1 else (logits > 0).any(0).numpy()
+    marked = (logits.numpy() > 0).any(0)
     pairs = []
     for box in _windows(marked):
         window = with_meta_of(predicted["image"], image[:, *box], shift_map([s.start for s in box]))

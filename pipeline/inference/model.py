@@ -19,7 +19,7 @@ from oncoseg.pipeline.config import components
 from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.config.settings import ModelSettings
 from oncoseg.pipeline.config.task import Task
-from oncoseg.pipeline.inference.agreement import DEFAULT_LEAST, agreement
+from oncoseg.pipeline.inference.agreement import agreement
 from oncoseg.pipeline.inference.blocks import in_blocks
 from oncoseg.pipeline.inference.predictor import Predictor
 from oncoseg.pipeline.model.run_folder import is_run, load_network, load_run, require_known_code
@@ -155,7 +155,7 @@ class TrainedModel:
         else:
             result = self.describe(image, *predict(image.tensor))
         first = [checks[corner] for corner in sorted(checks)[:_BLOCKS_CHECKED]]  # Threads race.
-        score, least = round(fmean(first or [1]), 3), self.run.least_agreement or DEFAULT_LEAST
+        score, least = round(fmean(first or [1]), 3), self.run.flagged_below
         doubt = f"the mask changes when the image is turned and shrunk (agreement below {least:g})"
         flags = result.flags + [doubt] * (score < least)
         return replace(result, flags=flags, agreement=score, scale=scale)
@@ -164,7 +164,7 @@ class TrainedModel:
         self, image: ImageSource, result: Segmentation, probabilities: Sequence[MetaTensor] = ()
     ) -> Prediction:
         objects = self.task.measurements.measure(image, result, self.labels)
-        statistics = self.task.measurements.statistics(image, objects)
+        statistics = self.task.measurements.statistics(image)
         flags = out_of_distribution(statistics, self.run.profile)
         return Prediction(result, objects, [*image.notes, *flags], probabilities)
 

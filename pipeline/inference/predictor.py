@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -84,11 +85,14 @@ class Predictor:
         """The image's own scale. If that took a pass over all of it, the pass is returned too."""
         passes: dict[float, Attempt] = {}
 
+        @cache
+        def sample() -> MetaTensor:
+            return image.read(sample_box(geometry.pixels_of(image.tensor), sample_side(recipe)))
+
         def attempt(scale: float) -> Attempt:
             if scale not in passes:
-                box = sample_box(geometry.pixels_of(image.tensor), sample_side(recipe))
-                is_part = (sample := image.read(box)).shape != image.tensor.shape
-                data = self.predict(self.prepare(sample, image.tensor if is_part else None, scale))
+                whole = None if sample().shape == image.tensor.shape else image.tensor
+                data = self.predict(self.prepare(sample(), whole, scale))
                 passes[scale] = data, self.mask(data)
             return passes[scale]
 
@@ -102,6 +106,13 @@ class Predictor:
         )
         is_whole = scale in passes and passes[scale][0][WHOLE] is None
         return scale, passes[scale] if is_whole else None
+
+    def at_own_scale(self, recipe: Row, image: ImageSource) -> Attempt:
+        """One pass over the whole image, at the scale that it is found to have."""
+        scale, attempt = self.find_scale(recipe, image)
+        if attempt:
+            return attempt
+        return (data := self.predict(self.prepare(image.tensor, scale=scale))), self.mask(data)
 
     def predict(self, data: Data) -> Data:
         """Add the logits, on the working grid, as `pred`."""

@@ -15,6 +15,7 @@ from oncoseg.pipeline.runtime.output_folders import RECIPE
 from oncoseg.pipeline.runtime.storage import digest, write_json
 
 FORMAT_VERSION = 1
+_UNCALIBRATED_AGREEMENT = 0.8
 _INFERENCE_IDS = ("task", "loading", "preprocessing", "network_def", "inferer", "postprocessing")
 _Range = Annotated[list[float], Field(min_length=2, max_length=2)]
 
@@ -48,6 +49,16 @@ class ModelSpec:
     @property
     def mapping(self) -> LabelMapping:
         return LabelMapping(self.labels, self.segments)
+
+    @property
+    def flagged_below(self) -> float:
+        """The agreement that a mask must reach."""
+        return self.least_agreement or _UNCALIBRATED_AGREEMENT
+
+    @property
+    def own_engine(self) -> str:
+        """For tuning and testing. With no int8 to check, compiling takes longer than it saves."""
+        return "auto" if self.recipe["int8"] else "torch"
 
     def untuned(self) -> ModelSpec:
         """Without what was chosen on validation data for the present weights."""

@@ -52,8 +52,7 @@ def explain(config: Config) -> None:
     planes = choose_planes(file, settings.planes.choice(model.run.planes))
     scan = model.predictor.load(planes or file)
     model.task.measurements.require_usable(scan)
-    scale = model.predictor.find_scale(model.run.recipe, scan)[0]
-    data = model.predictor.predict(model.predictor.prepare(scan.tensor, scale=scale))
+    data = model.predictor.at_own_scale(model.run.recipe, scan)[0]
     network = model.network
     network = network.fine if isinstance(network, Cascade) else network
     for module in network.modules():

@@ -53,8 +53,6 @@ class Fitting:
         self.handlers = Handlers()
         self.handlers.attach(config, self.run, folder, self.learner)
         self._require_fitting_cuboids(build_cutter(recipe).size)
-        # With no int8 to check, a large encoder takes longer to compile than to test.
-        self._test_engine = "auto" if recipe["int8"] else "torch"
         cache = settings.cache_dir or folder / "cache"
         self.prepared = PreparedCases(cache, recipe, self.cohort.mapping, self.run.labels)
 
@@ -84,7 +82,7 @@ class Fitting:
             return time_step(self.network, self.run.recipe, self.device, batches[0])
 
     def testing_seconds(self) -> float:
-        return self.forecast.testing(self.cohort.split("test"), self._test_engine != "torch")
+        return self.forecast.testing(self.cohort.split("test"), self.run.own_engine != "torch")
 
     def loop(self, batches: PatchSampler, progress: Progress) -> Loop:
         progress.validation_cases = progress.validation_cases or self._affordable_cases()
@@ -110,7 +108,9 @@ class Fitting:
         tuner = Tuner(self.run, network, self.device, self.prepared, cases, deadline, by_object)
         tuning = tuner.tune()
         run = self.run = tuner.run
-        predictor = Predictor(run.model(), network, self.device, self._test_engine, run.int8_ranges)
+        predictor = Predictor(
+            run.model(), network, self.device, self.run.own_engine, run.int8_ranges
+        )
         board, extra = score_test_split(self.task, run, self.cohort, predictor)
         results = board.write(self.folder, run.labels, extra)
         validated = f"{len(self.validation_cases)} of {len(self.cohort.split('val'))} cases"

@@ -29,14 +29,7 @@ def score_test_split(
     by_cuboid: list[float] = []
 
     def predict(case: Case, image: ImageSource, truth: Segmentation) -> Segmentation:
-        scale, attempt = predictor.find_scale(
-            run.recipe, loaded := predictor.as_loaded(image, case.source)
-        )
-        result = (
-            attempt[1]
-            if attempt
-            else predictor.mask(predictor.predict(predictor.prepare(loaded.tensor, scale=scale)))
-        )
+        result = predictor.at_own_scale(run.recipe, predictor.as_loaded(image, case.source))[1]
         if hasattr(cuboids, "corners"):
             masks = (label_channels(each.mask, run.labels) for each in (truth, result))
             pair = apply(selection, dict(zip(("label", "image"), masks, strict=True)))

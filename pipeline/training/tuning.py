@@ -95,9 +95,7 @@ class Tuner:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        """With no int8 to check, a large encoder takes longer to compile than to run."""
-        engine = "auto" if self.run.recipe["int8"] else "torch"
-        return Predictor(self.run.model(), self.network, self.device, engine)
+        return Predictor(self.run.model(), self.network, self.device, self.run.own_engine)
 
     def _tuned_predictor(self) -> Predictor:
         predictor = self._predictor

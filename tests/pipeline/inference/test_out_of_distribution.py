@@ -56,8 +56,7 @@ def test_odd_but_true_ct_is_not_refused():
 def test_a_real_chest_is_unlike_sarcomas_and_further_sarcomas_are_not(real_data):
     def profiles(pattern):
         return [
-            scan_statistics(read_scan(path), [])
-            for path in real_data.glob(f"{pattern}/*_image.nrrd")
+            scan_statistics(read_scan(path)) for path in real_data.glob(f"{pattern}/*_image.nrrd")
         ]
 
     ranges = ranges_of(profiles("sarcoma/train"))

@@ -42,7 +42,7 @@ def test_a_gpus_workers_cut_the_same_batches(sampler, monkeypatch):
 
 @pytest.mark.parametrize(("balance", "share"), [(0, 0.2), (1, 0.5)])
 def test_a_rare_class_is_drawn_more_often(sampler, balance, share):
-    batches = sampler(class_balance=balance, batch_size=300)
+    batches = sampler(class_balance=balance, batch_size=1000)
     batches[0]
     drawn = Counter(number for number, _ in batches._last_places)
-    assert drawn[0] / 300 == pytest.approx(share, abs=0.07)
+    assert drawn[0] / 1000 == pytest.approx(share, abs=0.07)
