@@ -47,7 +47,7 @@ class RunLengthLabels:
         """Each object's mean of a value that every run has, weighted by the runs' lengths."""
         return np.bincount(self.number - 1, of_runs * self.length) / self.sizes()
 
-    def mean_values(self, image: np.ndarray) -> np.ndarray:
+    def mean_values(self, image: np.ndarray, power: int = 1) -> np.ndarray:
         """Each object's sum over the channels, for a mean pixel. `image` is (z, y, x, channel)."""
         order, sums = np.argsort(self.y, stable=True), np.zeros(len(self.y))
         z, y = np.divmod(self.y[order], image.shape[1])
@@ -57,6 +57,7 @@ class RunLengthLabels:
             firsts = np.cumsum(length) - length
             columns = np.arange(length.sum()) + (x - firsts).repeat(length)
             values = image[z[part].repeat(length), y[part].repeat(length), columns]
+            values = values if power == 1 else values.astype(float) ** power
             sums[order[part]] = np.add.reduceat(values, firsts, dtype=float).sum(axis=1)
         return self.means(sums / self.length)
 

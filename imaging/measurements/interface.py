@@ -26,6 +26,7 @@ class Measurements:
     statistics: Callable[[ImageSource], dict[str, ImageStatistic]] = lambda _: {}
     require_usable: Callable[[ImageSource], None] = lambda _: None
     classify: Callable[[ImageSource], str | None] = lambda _: None  # Unless a manifest does.
+    are_lesions: bool = False  # Those have volumes and diameters, which are followed up.
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,15 @@ from oncoseg.imaging.objects import find_objects, label_components
 from oncoseg.imaging.run_lengths import RunLengthLabels
 
 _CENTRE = ("centre_x_mm", "centre_y_mm", "centre_z_mm")
-COLUMNS = ("lesion", "label", "volume_ml", "longest_axial_diameter_mm", *_CENTRE, "mean_hu")
+COLUMNS: tuple[str, ...] = (
+    "lesion",
+    "label",
+    "volume_ml",
+    "longest_axial_diameter_mm",
+    *_CENTRE,
+    "mean_hu",
+)
+COLUMNS += ("sd_hu", "short_axis_mm")
 PAPER_SLICES = 96
 _ANGLES = np.radians(np.arange(0, 180, 2))  # The diameter is then within 0.02 %.
 _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)])
@@ -37,29 +45,42 @@ def measure_lesions(scan: ImageSource, result: Segmentation, labels: Labels) -> 
         (z, y), sizes = np.divmod(runs.y, hu.shape[1]), runs.sizes() * voxel_ml(scan.tensor)
         middles = (runs.x + (runs.length - 1) / 2, y, z, np.ones(1))
         centres = (to_lps @ [*map(runs.means, middles)])[:3]
-        diameters = _longest_axial_diameters(runs, y, z, to_lps[:3, :2])
-        tables.append(np.c_[sizes, diameters, *centres, runs.mean_values(hu.T[..., None])])
+        longest, short = _axial_diameters(runs, y, z, to_lps[:3, :2])
+        mean, square = (runs.mean_values(hu.T[..., None], power) for power in (1, 2))
+        spread = np.sqrt(np.maximum(square - mean**2, 0))
+        tables.append(np.c_[sizes, longest, *centres, mean, spread, short])
         names += [name] * len(sizes)
-    table = np.vstack([np.zeros((0, 6)), *tables])
+    table = np.vstack([np.zeros((0, len(COLUMNS) - 2)), *tables])
     return [
         dict(zip(COLUMNS, (number, names[index], *table[index].tolist()), strict=True))
         for number, index in enumerate(np.argsort(-table[:, 0], stable=True), start=1)
     ]
 
 
-def _longest_axial_diameters(
+def _axial_diameters(
     runs: RunLengthLabels, y: np.ndarray, z: np.ndarray, axes_mm: np.ndarray
 ) -> np.ndarray:
-    """The widest of the slices' outlines, which pass through the middles of the voxels' edges."""
+    """The greatest width of any slice's outline, and that outline's width at right angles to it.
+
+    Outlines pass through the middles of the voxels' edges.
+    """
     slices = np.flatnonzero(np.diff(runs.number, prepend=0) | np.diff(z, prepend=-1))
-    widest, last = np.zeros(len(slices)), runs.x + runs.length - 1
-    for per_x, per_y in (np.linalg.qr(axes_mm).R.T @ _DIRECTIONS).T:
-        low, high = (runs.x, last) if per_x >= 0 else (last, runs.x)
-        across = y * per_y
-        width = np.maximum.reduceat(high * per_x + across, slices)
-        width -= np.minimum.reduceat(low * per_x + across, slices)
-        widest = np.maximum(widest, width + max(abs(per_x), abs(per_y)))
-    return np.maximum.reduceat(widest, np.flatnonzero(np.diff(runs.number[slices], prepend=0)))
+    best, last = np.zeros((2, len(slices))), runs.x + runs.length - 1
+
+    def width(per_x: float, per_y: float) -> np.ndarray:
+        (low, high), across = (runs.x, last) if per_x >= 0 else (last, runs.x), y * per_y
+        span = np.maximum.reduceat(high * per_x + across, slices)
+        span -= np.minimum.reduceat(low * per_x + across, slices)
+        return span + max(abs(per_x), abs(per_y))
+
+    steps = (np.linalg.qr(axes_mm).R.T @ _DIRECTIONS).T
+    for first, second in zip(*np.split(steps, 2), strict=True):
+        one, other = width(*first), width(*second)
+        pair = np.array([np.maximum(one, other), np.minimum(one, other)])
+        best = np.where(pair[0] > best[0], pair, best)
+    lesions = runs.number[slices]
+    widest_last = np.lexsort((best[1], best[0], lesions))
+    return best[:, widest_last[np.flatnonzero(np.diff(lesions, append=0))]]
 
 
 def describe_scan(scan: ImageSource, truth: Segmentation, labels: Labels) -> Description:
@@ -110,4 +131,5 @@ LESIONS = Measurements(
     describe_scan,
     scan_statistics,
     require_hounsfield_units,
+    are_lesions=True,
 )

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
 from scans import ball, image, save
 
 from oncoseg.imaging.formats.scan_masks import read_scan_mask
@@ -29,6 +31,7 @@ def test_lesions_are_measured_as_itk_measures_them(tmp_path, orientation):
     assert [row["label"] for row in found] == ["tumour", "node"]
     for value, (row, diameter) in enumerate(zip(found, (24, 10), strict=True), start=1):
         assert row["volume_ml"] == pytest.approx(reference.GetPhysicalSize(value) / 1000)
+        assert row["sd_hu"] == pytest.approx(reference.GetStandardDeviation(value), rel=0.002)
         assert row["mean_hu"] == pytest.approx(reference.GetMean(value))
         assert [row[f"centre_{axis}_mm"] for axis in "xyz"] == pytest.approx(
             reference.GetCentroid(value)
@@ -46,3 +49,14 @@ def test_the_diameter_stays_within_a_slice():
         ImageSource(mask, ""), Segmentation(mask), {"absent": [2], "tumour": [1]}
     )
     assert [row["longest_axial_diameter_mm"] for row in rows] == pytest.approx([20, 6])
+
+
+@given(st.floats(0, np.pi), st.floats(6, 18))
+def test_the_axes_of_an_ellipse_are_those_of_its_widest_slice(angle, short):
+    x, y = np.ix_((np.arange(100) - 50) * 0.5, (np.arange(70) - 35) * 0.7)
+    along, across = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
+    slices = [np.hypot(along / 15, across / 15) < 1, np.hypot(along / 20, across / short * 2) < 1]
+    mask = image(np.dstack(slices).astype(np.uint8), (0.5, 0.7, 3))
+    (row,) = measure_lesions(ImageSource(mask, ""), Segmentation(mask), {"tumour": [1]})
+    assert row["longest_axial_diameter_mm"] == pytest.approx(40, abs=1.2)
+    assert row["short_axis_mm"] == pytest.approx(short, abs=1.2)
