@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oncoseg.imaging import ImageSource, Row
+from oncoseg.imaging.geometry import voxel_ml
 from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.imaging.labels import Labels, label_each, select
 from oncoseg.imaging.segmentation import Segmentation, WhiteMeaning
@@ -19,6 +20,7 @@ from oncoseg.pipeline.config.task import Task
 from oncoseg.pipeline.evaluation import metrics
 from oncoseg.pipeline.evaluation.intervals import AMOUNT, MIN_PATIENTS, SHARE, describe
 from oncoseg.pipeline.evaluation.metrics import BOTH_EMPTY, COUNTS, METRICS, OBJECT_METRICS
+from oncoseg.pipeline.evaluation.volumes import VOLUMES, volume_agreement
 from oncoseg.pipeline.reports.figures import MAX_FIGURES, Figure, draw_case
 from oncoseg.pipeline.runtime.storage import write_json
 from oncoseg.pipeline.runtime.tables import write_csv
@@ -39,6 +41,7 @@ class Scoreboard:
         self.whites: dict[Path | None, WhiteMeaning] = {}
         self.metrics = (*METRICS, *OBJECT_METRICS) if task.formats.counts_objects else METRICS
         self._counts = {name: name.replace("objects", task.words.count_key) for name in COUNTS}
+        self._volumes = VOLUMES if task.measurements.are_lesions else ()
         self._scores: list[tuple[Case, dict[str, Row]]] = []
         self._objects: list[Row] = []
         self._worst: list[tuple[float, Figure]] = []
@@ -81,6 +84,11 @@ class Scoreboard:
             true, predicted = (select(each.voxels, values) for each in (truth, mask))
             overlaps = metrics.overlaps_of((true, predicted), (truth, mask))
             scores[name] = metrics.score_masks(true, predicted, image.spacing, overlaps)
+            if self._volumes:
+                sizes = (
+                    np.count_nonzero(own) * voxel_ml(image.tensor) for own in (true, predicted)
+                )
+                scores[name] |= zip(self._volumes, map(float, sizes), strict=True)
             if ignored is not None and not ignored.all():
                 scores[name]["accuracy"] = 1 - (1 - scores[name]["accuracy"]) / (1 - ignored.mean())
             if self.task.formats.counts_objects:
@@ -139,6 +147,7 @@ class Scoreboard:
             "scores": sorted(rows, key=lambda row: row["dice"]),
             "scores_by_case": by_name,
             "figures": figures,
+            "bland_altman": _draw_volumes(rows, summary),
         }
 
     def headline(self, summary: Row) -> str:
@@ -159,6 +168,7 @@ class Scoreboard:
         """The mean of a case's `scores`, which are one for each label."""
         means = {name: float(np.mean([own[name] for own in scores])) for name in self.metrics}
         totals = {key: sum(own[name] for own in scores) for name, key in self._counts.items()}
+        totals |= {name: sum(own.get(name, 0.0) for own in scores) for name in self._volumes}
         identity = {"case": case.name, "patient": case.patient, **case.attributes, **columns}
         return identity | means | totals
 
@@ -170,7 +180,8 @@ class Scoreboard:
         counts: Row = {"total": sum(total), "found": sum(found)}
         counts["sensitivity"] = sum(found) / sum(total) if sum(total) else None
         counts[f"false_positives_per_{words.image}"] = describe(false, patients, AMOUNT)
-        return scores | {words.count_key: counts}
+        volumes = {"volumes": volume_agreement(rows)} if self._volumes else {}
+        return scores | {words.count_key: counts} | volumes
 
     def _by_class(self, rows: Sequence[Row]) -> list[Row]:
         table = []
@@ -181,3 +192,12 @@ class Scoreboard:
             for metric in self.metrics:
                 row[f"{metric}_low"], row[f"{metric}_high"] = own[metric]["ci95"] or (None, None)
         return table
+
+
+def _draw_volumes(rows: Sequence[Row], summary: Row) -> str | None:
+    if not summary.get("volumes", {}).get("difference_ml", {}).get("limits"):
+        return None
+    from oncoseg.pipeline.reports.curves import draw_bland_altman  # Others are spared matplotlib.
+
+    true, predicted = (np.array([row[name] for row in rows]) for name in VOLUMES)
+    return draw_bland_altman(true, predicted, summary["volumes"])

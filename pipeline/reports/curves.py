@@ -1,9 +1,10 @@
-"""Curves of learning, of growth and of the range test, as SVG."""
+"""Curves of learning, of growth and of the range test, and the agreement of volumes, as SVG."""
 
 import io
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -56,6 +57,26 @@ def draw_range_test(rows: Sequence[Row], suggested: float) -> str:
     axes.semilogx([row["learning_rate"] for row in rows], [row["loss"] for row in rows])
     axes.axvline(suggested, color="#999999", linestyle=":")
     axes.set(xlabel="Learning rate", ylabel="Smoothed loss")
+    return as_svg(figure)
+
+
+@rc_context(STYLE)
+def draw_bland_altman(true: np.ndarray, predicted: np.ndarray, agreement: Row) -> str:
+    """In ml, and as percentages, since errors grow with a lesion's size."""
+    figure = Figure(figsize=(11, 3.2))
+    figure.subplots_adjust(left=0.07, right=0.99, bottom=0.16, top=0.96, wspace=0.2)
+    means, differences = (true + predicted) / 2, predicted - true
+    panels = {
+        "ml": (means, differences),
+        "percent": (means[means > 0], 100 * differences[means > 0] / means[means > 0]),
+    }
+    for axes, (unit, points) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        own = agreement[f"difference_{unit}"]
+        axes.plot(*points, "o", markersize=4, alpha=0.7)
+        axes.axhline(own["bias"], color="black", linewidth=1)
+        for limit in own["limits"] or ():
+            axes.axhline(limit, color="#999999", linestyle="--")
+        axes.set(xlabel="Mean of the two volumes (ml)", ylabel=f"Predicted less true ({unit})")
     return as_svg(figure)
 
 

@@ -95,3 +95,20 @@ def test_the_summary_holds_no_name(exported, small_set, tmp_path):
     assert json.loads(text)["left_out"] == 1
     assert "P0" not in text
     assert str(tmp_path) not in text
+
+
+def test_the_volumes_agree_as_bland_and_altman_have_it(evaluate, tmp_path):
+    true = np.array([small_pair(number)[1].sum() for number in range(5)]) * 0.012
+    for number in range(5):
+        mask = small_pair(number)[1]
+        mask[0, 0, :number] = 1
+        save(tmp_path / f"masks/P{number:02}_seg.nii.gz", mask)
+    volumes, added = evaluate()["volumes"], np.arange(5) * 0.012
+    reach = 1.96 * added.std(ddof=1)
+    assert volumes["difference_ml"]["limits"] == pytest.approx([0.024 - reach, 0.024 + reach])
+    assert volumes["difference_percent"]["bias"] == pytest.approx(
+        np.mean(100 * added / (true + added / 2))
+    )
+    table = rows(tmp_path / "out/metrics.csv")
+    assert [float(row["predicted_volume_ml"]) for row in table] == pytest.approx(true + added)
+    assert "Agreement of volumes" in (tmp_path / "out/report.html").read_text()
