@@ -8,7 +8,8 @@ from pathlib import Path
 from oncoseg.imaging import InputError, Row
 from oncoseg.pipeline.cohort.records import Record, load_record
 from oncoseg.pipeline.config.components import main_part
-from oncoseg.pipeline.inference.growth import growth_table, times_of
+from oncoseg.pipeline.inference.follow_up import follow_up_tables
+from oncoseg.pipeline.inference.growth import growth_table, series_of, times_of
 from oncoseg.pipeline.inference.model import TrainedModel
 from oncoseg.pipeline.inference.notes import UNPLACED, Notes
 from oncoseg.pipeline.reports.figures import MAX_FIGURES, Figure
@@ -79,7 +80,7 @@ class FolderTables:
             self.folder,
             "inference.html",
             task.words,
-            growth=self._write_growth(outcomes, new),
+            **self._write_courses(outcomes, new),
             notices=model.notices + notices,
             facts={
                 "Threshold": main_part(model.predictor.model["postprocessing"]).get("threshold"),
@@ -105,23 +106,35 @@ class FolderTables:
             own.union(*(each.columns for each in earlier)),
         )
 
-    def _write_growth(self, outcomes: Sequence[Outcome], new: Sequence[Outcome]) -> str | None:
-        """Write `growth.csv`, and return its curves."""
+    def _write_courses(self, outcomes: Sequence[Outcome], new: Sequence[Outcome]) -> Row:
+        """Write the tables of change over time, and return what the report shows of them."""
         try:
             times, unit = times_of({each.row["case"]: each.attributes for each in outcomes})
         except InputError as error:
             say(f"The growth curves leave out earlier batches. {error}")
             times, unit = times_of({each.row["case"]: each.attributes for each in new})
-        rows = [outcome.row for outcome in outcomes]
-        table = growth_table(rows, times, ("objects", *self.model.task.measurements.size_columns))
+        rows, measurements = [outcome.row for outcome in outcomes], self.model.task.measurements
+        table = growth_table(rows, times, ("objects", *measurements.size_columns))
         if not table:
-            return None
+            return {}
         from oncoseg.pipeline.reports.curves import draw_growth  # Others are spared matplotlib.
 
         write_csv(self.folder / "growth.csv", table)
         curves = draw_growth(table, [*table[0]][-1], unit)
         write_text(self.folder / "growth.svg", curves)
-        return curves
+        if not measurements.are_lesions:
+            return {"growth": curves}
+        timed = [each for each in outcomes if each.row["case"] in times and "objects" in each.row]
+        visits = {
+            row["case"]: (series_of(row), times[row["case"]], row["time"])
+            for row in (each.row for each in timed)
+        }
+        totals, named = follow_up_tables(visits, self._measurements(timed))
+        for name, own in (("follow_up.csv", totals), ("follow_up_by_lesion.csv", named)):
+            if own or (self.folder / name).exists():
+                write_csv(self.folder / name, own, ("patient",))
+        has_names = len({row["name"] for row in named}) > 1
+        return {"growth": totals and curves, "follow_up": totals, "by_lesion": named * has_names}
 
     def _measurements(self, outcomes: Sequence[Outcome]) -> Iterator[Row]:
         for outcome in outcomes:

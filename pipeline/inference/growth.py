@@ -10,12 +10,12 @@ from oncoseg.pipeline.cohort.times import read_times
 def times_of(attributes: Mapping[str, Mapping[str, str]]) -> tuple[dict[str, float], str]:
     """Of each case that has one, and the unit that they share."""
     timed = {case: own for case, own in attributes.items() if "time" in own}
-    if any(map(_series, timed.values())):
+    if any(map(series_of, timed.values())):
         for case, own in attributes.items():
-            if bool(_series(own)) != ("time" in own):
+            if bool(series_of(own)) != ("time" in own):
                 lacks = "well or patient" if "time" in own else "time"
                 raise InputError(f"The manifest has no {lacks} for {case}. Fill in every row.")
-    return read_times({case: own["time"] for case, own in timed.items() if _series(own)})
+    return read_times({case: own["time"] for case, own in timed.items() if series_of(own)})
 
 
 def growth_table(rows: Sequence[Row], times: dict[str, float], columns: Sequence[str]) -> list[Row]:
@@ -23,7 +23,7 @@ def growth_table(rows: Sequence[Row], times: dict[str, float], columns: Sequence
     groups: dict[tuple[str, float], list[Row]] = defaultdict(list)
     for row in rows:
         if row["case"] in times and row["status"] not in ("failed", "skipped"):
-            groups[_series(row), times[row["case"]]].append(row)
+            groups[series_of(row), times[row["case"]]].append(row)
     shared = [name for name in columns if all(name in r for own in groups.values() for r in own)]
     return [
         {"well": well, "time": time, "images": len(own)}
@@ -32,5 +32,5 @@ def growth_table(rows: Sequence[Row], times: dict[str, float], columns: Sequence
     ]
 
 
-def _series(row: Mapping[str, str]) -> str:
+def series_of(row: Mapping[str, str]) -> str:
     return row.get("well") or row.get("patient", "")

@@ -23,7 +23,7 @@ _TAGS = (
     *("Modality", "ImageType", "SeriesNumber", "PatientID", "StudyInstanceUID"),
     *("SeriesInstanceUID", "FrameOfReferenceUID", "ImagePositionPatient", "NumberOfFrames"),
     *("SamplesPerPixel", "ReferencedSeriesSequence", "ReferencedFrameOfReferenceSequence"),
-    *_SHAPE_TAGS,
+    *("StudyDate", *_SHAPE_TAGS),
 )
 
 
@@ -41,6 +41,7 @@ class Series:
     skipped: str = ""  # What it is.
     fault: str = ""
     voxels: int = 0
+    date: str = ""  # Of its study, as YYYYMMDD.
 
     @property
     def folder(self) -> Path:
@@ -146,7 +147,8 @@ def _sort_in(path: Path, stacks: dict[Any, list[_Stack]]) -> list[Series]:
         named = frozenset(value for key in keys[3:] for value in _nested(header, key))
         return [replace(series, uid=uid, frame=frame or series.frame, drawn_on=named)]
     voxels = (header.get("Rows") or 0) * (header.get("Columns") or 0) * frame_count(header)
-    series = replace(series, skipped=_what_else(header), voxels=voxels)
+    date = str(header.get("StudyDate") or "").strip()
+    series = replace(series, skipped=_what_else(header), voxels=voxels, date=date)
     if not series.skipped and frame_count(header) > 1:
         return [series]
     tags = [tag for tag in _SHAPE_TAGS if tag != "PixelSpacing"]
