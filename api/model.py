@@ -19,6 +19,7 @@ from oncoseg.pipeline.config.options import parse_option
 from oncoseg.pipeline.config.parsers import as_text
 from oncoseg.pipeline.config.settings import ModelSettings, PlaneSettings, TrainSettings
 from oncoseg.pipeline.inference.model import TrainedModel
+from oncoseg.pipeline.inference.regions import read_region
 from oncoseg.pipeline.launcher import execute
 from oncoseg.pipeline.runtime.process import borrowed_settings
 from oncoseg.pipeline.runtime.progress import say
@@ -68,6 +69,7 @@ class Model:
         plane: int | Literal["max"] | None = None,
         threshold: float | None = None,
         scale: float | None = None,
+        region: PathLike | None = None,
     ) -> Segmentation:
         """Segment a file or an image in memory, and write nothing.
 
@@ -82,9 +84,11 @@ class Model:
             loaded = formats.from_memory(image, spacing, choice.get("channel"))
         else:
             loaded = model.predictor.load(choose_planes(Path(image), choice) or Path(image))
-        result = model.segment(
-            loaded, threshold=threshold, scale=scale and parse_option("scale", str(scale))
-        )
+        if region and not model.task.measurements.are_lesions:
+            raise InputError(f"region is for CT, not for {self.task}. Leave it out.")
+        inside = read_region(Path(region), loaded, model.task) if region else None
+        scale = scale and parse_option("scale", str(scale))
+        result = model.segment(loaded, threshold=threshold, scale=scale, region=inside)
         if result.flags:
             say(f"Flagged, so the mask may be wrong: {'; '.join(result.flags)}.")
         mask, numbers = result.segmentation.mask, result.segmentation.instance_map()

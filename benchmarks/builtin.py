@@ -4,7 +4,6 @@ python -m benchmarks.builtin TASK --data DATA --work WORK --minutes MINUTES
 """
 
 import argparse
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from oncoseg.pipeline.cohort.fingerprints import fingerprint_cases
 from oncoseg.pipeline.cohort.layouts import find_cases
 from oncoseg.pipeline.cohort.splits import assign_splits
 from oncoseg.pipeline.model.run_folder import WEIGHTS, load_run
-from oncoseg.pipeline.runtime.storage import file_digest, load_tensors, save_tensors
+from oncoseg.pipeline.runtime.storage import load_tensors, save_tensors
 from oncoseg.pipeline.runtime.tables import write_csv
 from oncoseg.pipeline.synthetic.generation import DataGenerator
 from oncoseg.pipeline.synthetic.wells import make_well
@@ -71,12 +70,7 @@ def pack(run_dir: Path, models: Path) -> None:
     weights = load_tensors(run_dir / WEIGHTS)
     halved = {name: own.half() if own.ndim > 1 else own for name, own in weights.items()}
     save_tensors(models / WEIGHTS, halved)
-    run = load_run(run_dir)
-    sealed = {
-        "origin": {"options": run.origin["options"]},
-        "weights_sha256": file_digest(models / WEIGHTS),
-    }
-    replace(run, **sealed).save(models)
+    load_run(run_dir).sealed(models / WEIGHTS).save(models)
 
 
 def main() -> None:

@@ -31,6 +31,7 @@ class Case:
     left_out: str = ""  # The reason, if training does not use it.
     attributes: dict[str, str] = field(default_factory=dict)  # Its class, well and time.
     part: Series | Planes | None = None  # What to read, where the path alone does not say.
+    region: Path | None = None  # A mask of where to look.
     notes: tuple[str, ...] = ()  # What reading had to assume.
     fingerprint: Fingerprint = field(default_factory=Fingerprint)
 

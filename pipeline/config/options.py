@@ -76,6 +76,7 @@ COMMAND_OPTIONS = {
     "folds": Option(number(int, 1), "K", "Cross-validate by patient."),
     "device": Option(str, "cpu|cuda|mps", "Default: the fastest one here."),
     "input": Option(path, "PATH", "An image, a folder tree of them, or a manifest."),
+    "region": Option(path, "PATH", "Where to look: a mask, or a folder with one for each case."),
     "output_dir": Option(path, "FOLDER", "Where the results go."),
     "threshold": Option(number(float, 1e-6, 1 - 1e-6), "0..1", "Replaces the run's own threshold."),
     "save_probabilities": _switch("Also write each label's probabilities."),

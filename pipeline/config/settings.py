@@ -74,6 +74,7 @@ class InferenceSettings:
     input: Path
     planes: PlaneSettings
     outputs: OutputSettings
+    region: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +84,7 @@ class EvaluateSettings:
     output_dir: Path
     split: str = "all"
     predictions: Path | None = None
+    region: Path | None = None
     run_dir: Path | None = None
 
 

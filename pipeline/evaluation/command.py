@@ -18,6 +18,7 @@ from oncoseg.pipeline.evaluation.scoreboard import Scoreboard
 from oncoseg.pipeline.inference.job import InferenceJob
 from oncoseg.pipeline.inference.model import TrainedModel
 from oncoseg.pipeline.inference.outputs import Outputs
+from oncoseg.pipeline.inference.regions import with_regions
 from oncoseg.pipeline.reports.page import show_report, write_report
 from oncoseg.pipeline.runtime.output_folders import RECORDS, require_free_for_results
 from oncoseg.pipeline.runtime.progress import listing, say
@@ -36,6 +37,8 @@ def evaluate(config: Config) -> Row:
         raise InputError("--predictions is missing. Give a folder of masks, or give --run_dir.")
     if settings.predictions and not predictions.is_dir():
         raise InputError(f"--predictions {predictions} is not a folder. Check the path.")
+    if settings.predictions and settings.region:
+        raise InputError("--region limits a model. Give it with --run_dir, not --predictions.")
     require_free_for_results(output_dir, ("cases.csv", "cohort.csv"))
     model = None if settings.predictions else _model_for(config, settings.cohort.labels)
     cohort = cases_of(dataset_dir, task, settings.cohort, model.run.planes if model else {})
@@ -49,6 +52,7 @@ def evaluate(config: Config) -> Row:
     shown = []
     if model:
         outputs = Outputs(model, OutputSettings(output_dir=predictions), keeps_corrections=False)
+        cases = with_regions(cases, settings.region, task) if settings.region else cases
         (job := InferenceJob(outputs, cases)).run()
         paths = zip(cases, map(outputs.mask_path, job.cases), strict=True)
         files = {case.name: Versions.of([path], task.formats) for case, path in paths}

@@ -15,12 +15,12 @@ from oncoseg.pipeline.runtime.tables import read_table
 
 
 def model_card(model: TrainedModel, run_dir: Path, onnx_sizes: str) -> str:
-    cohort = read_table(run_dir / "cohort.csv", ("status", "split", "patient"))
+    cohort = read_table(model.folder / "cohort.csv", ("status", "split", "patient"))
     rows = [row for row in cohort if row["status"] == "used"]
     cases = Counter(row["split"] for row in rows)
     patients = Counter(split for split, _ in {(row["split"], row["patient"]) for row in rows})
     summary = read_json(run_dir / "summary.json")
-    history = read_table(run_dir / "history.csv", ("epoch", "steps"))
+    history = read_table(model.folder / "history.csv", ("epoch", "steps"))
     scored = {"All": summary, **summary.get("labels", {})}
     names = [name for name in (*METRICS, *OBJECT_METRICS) if name in summary]
     template = (Path(__file__).parent / "templates" / "card.md").read_text(encoding="utf-8")
@@ -41,4 +41,5 @@ def model_card(model: TrainedModel, run_dir: Path, onnx_sizes: str) -> str:
         counts=summary[model.task.words.count_key],
         model_labelled=summary.get("model_labelled"),
         onnx_sizes=onnx_sizes,
+        folds=1 + len(model.partners),
     )

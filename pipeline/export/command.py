@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,8 +15,7 @@ from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.config.settings import ExportSettings
 from oncoseg.pipeline.export import card, code, configs, onnx_file, self_test
 from oncoseg.pipeline.inference.model import TrainedModel
-from oncoseg.pipeline.model.run_folder import WEIGHTS, load_run
-from oncoseg.pipeline.model.stored_recipe import Origin
+from oncoseg.pipeline.model.run_folder import FOLD, WEIGHTS, fold_folders, load_run
 from oncoseg.pipeline.runtime import storage
 from oncoseg.pipeline.runtime.progress import say
 
@@ -25,17 +25,17 @@ def export(config: Config) -> Path:
     folder, output = settings.model.run_dir, settings.output or Path(f"{config.task.name}.zip")
     if output.suffix.lower() != ".zip":
         raise InputError(f"--output {output} does not end in .zip. Give a name like model.zip.")
-    run = load_run(folder)
-    if run.weights_sha256:
+    runs = [*map(load_run, folds := fold_folders(folder))]
+    if runs[0].weights_sha256:
         raise InputError(f"--run_dir {folder} is a built-in or exported model. Export a run.")
-    if not (run.is_finished and (folder / "summary.json").is_file()):
+    if not (all(run.is_finished for run in runs) and (folder / "summary.json").is_file()):
         raise InputError(
             f"--run_dir {folder} is not the folder of a finished run, so it has no test scores for "
-            "the model card. Run its train.json command to the end."
+            f"the model card. Run its {'study' if folds[1:] else 'train'}.json command to the end."
         )
     storage.remove_partial_versions(output)
     if output.exists():
-        if not _holds(output, folder / WEIGHTS):
+        if not _holds(output, folds):
             raise InputError(f"--output {output} exists, and was kept. Choose another name.")
         say(f"{output} holds this very model already, and was kept.")
         return output
@@ -52,19 +52,21 @@ def export(config: Config) -> Path:
     return output
 
 
-def _holds(file: Path, weights: Path) -> bool:
+def _holds(file: Path, folds: Sequence[Path]) -> bool:
     try:
-        return load_run(file).weights_sha256 == storage.file_digest(weights)
+        held = [load_run(file, fold=n).weights_sha256 for n in range(load_run(file).folds)]
+        return held == [storage.file_digest(fold / WEIGHTS) for fold in folds]
     except InputError:
         return False
 
 
 def _write_bundle(root: Path, folder: Path, model: TrainedModel) -> None:
-    run, task, models = model.run, model.task, root / "models"
-    network = model.network
-    origin: Origin = {"options": run.origin["options"]}
-    replace(run, origin=origin, weights_sha256=storage.file_digest(folder / WEIGHTS)).save(models)
-    shutil.copyfile(folder / WEIGHTS, models / WEIGHTS)
+    task, network, models = model.task, model.network, root / "models"
+    for number, member in enumerate(members := [model, *model.partners]):
+        place = models / f"{FOLD}{number}" if number else models
+        run = member.run.sealed(member.folder / WEIGHTS)
+        replace(run, folds=1 if number else len(members)).save(place)
+        shutil.copyfile(member.folder / WEIGHTS, place / WEIGHTS)
     sizes = onnx_file.write_onnx(network, models / "model.onnx", model.predictor.model["inferer"])
     storage.write_json(models / self_test.EXPECTED, self_test.respond(model))
 

@@ -1,11 +1,14 @@
 """`inference.json`: masks, measurements and a report for a file or a folder tree."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
 from itertools import chain
 from pathlib import Path
 
 from oncoseg.imaging import InputError, Row
-from oncoseg.imaging.formats.dicom.index import is_dicom
+from oncoseg.imaging.formats.dicom.index import Series, is_dicom
 from oncoseg.pipeline.cohort.cases import Case, used
 from oncoseg.pipeline.cohort.files import PROBABILITIES, Listing, list_files, one_image
 from oncoseg.pipeline.cohort.manifest import TABLE_SUFFIXES, find_manifest, from_manifest
@@ -18,15 +21,19 @@ from oncoseg.pipeline.config.task import Task
 from oncoseg.pipeline.inference.job import InferenceJob
 from oncoseg.pipeline.inference.model import TrainedModel
 from oncoseg.pipeline.inference.outputs import Outputs
+from oncoseg.pipeline.inference.regions import with_regions
 from oncoseg.pipeline.runtime.progress import say
 from oncoseg.pipeline.runtime.tables import MissingColumnsError
 
+_NOBODY = re.compile(r"(?i)(anon\D*|unknown|removed|none|patient|id|x+)?[\W_0]*")
 _LIKE_A_MASK = "named like a mask. If it is an image, list it in a manifest, or give it alone"
 
 
 def segment(config: Config) -> list[Row]:
     settings = config.settings(InferenceSettings)
     cases = _find_inputs(settings.input, config.task, settings.outputs.output_dir)
+    if settings.region:
+        cases = with_regions(cases, settings.region, config.task)
     model = TrainedModel.of(config)
     cases = [case.with_planes(settings.planes.choice(model.run.planes)) for case in cases]
     return InferenceJob(Outputs(model, settings.outputs), cases).run()
@@ -50,9 +57,10 @@ def _find_inputs(source: Path, task: Task, output_dir: Path) -> list[Case]:
     else:
         raise InputError(f"--input {source} is not in a format that is read. Use {kinds}.")
     attributes = {case.image.resolve(): case.attributes for case in listed}
-    cases = []
+    cases, has_times = [], any("time" in own for own in attributes.values())
     for name, file in zip(case_names(files), files, strict=True):
         given = attributes.get(file.path.resolve(), {}) if listed else {}
+        given = given if has_times else given | _visit(file.series)
         skipped = file.series.skipped if file.series else ""
         cases.append(Case(name, file.path, left_out=skipped, attributes=given, part=file.series))
     cases += others
@@ -60,6 +68,14 @@ def _find_inputs(source: Path, task: Task, output_dir: Path) -> list[Case]:
         reasons = "".join(f" {case.source}: {case.left_out}." for case in cases[:3])
         raise InputError(f"--input {source} holds no image.{reasons} It looks for {kinds}.")
     return cases
+
+
+def _visit(series: Series | None) -> dict[str, str]:
+    """Anonymising may give everyone one ID, which must not make them one patient."""
+    if series and series.is_scan and not _NOBODY.fullmatch(series.patient):
+        with suppress(ValueError):
+            return {"patient": series.patient, "time": date.fromisoformat(series.date).isoformat()}
+    return {}
 
 
 def _listed_in(folder: Path, task: Task) -> list[Case]:

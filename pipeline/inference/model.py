@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from monai.data import MetaTensor
 
@@ -22,13 +23,18 @@ from oncoseg.pipeline.config.task import Task
 from oncoseg.pipeline.inference.agreement import agreement
 from oncoseg.pipeline.inference.blocks import in_blocks
 from oncoseg.pipeline.inference.predictor import Predictor
-from oncoseg.pipeline.model.run_folder import is_run, load_network, load_run, require_known_code
+from oncoseg.pipeline.inference.regions import within
+from oncoseg.pipeline.model.run_folder import (
+    fold_folders,
+    load_network,
+    load_run,
+    require_known_code,
+)
 from oncoseg.pipeline.runtime import devices
 from oncoseg.pipeline.runtime.process import release_freed_memory
 from oncoseg.pipeline.runtime.storage import digest
 from oncoseg.transforms.base import Data
 
-FOLD = "fold_"
 _BLOCKS_CHECKED = 2
 # An exported config's `preprocessing` and `postprocessing` wrap these for MONAI's other tools.
 EXPORTED_IDS = {
@@ -56,19 +62,31 @@ class TrainedModel:
     """
 
     def __init__(
-        self, settings: ModelSettings, changes: Row | None = None, is_tuned: bool = True
+        self,
+        settings: ModelSettings,
+        changes: Row | None = None,
+        is_tuned: bool = True,
+        fold: int = 0,
     ) -> None:
-        self._open, folder = partial(TrainedModel, settings, changes), settings.run_dir
-        self.folder, *others = (not is_run(folder) and sorted(folder.glob(f"{FOLD}*/"))) or [folder]
-        self.partners = [TrainedModel(replace(settings, run_dir=own), changes) for own in others]
-        self.run = load_run(self.folder) if is_tuned else load_run(self.folder).untuned()
+        self._open = partial(TrainedModel, settings, changes)
+        self.folder, *others = fold_folders(settings.run_dir)
+        self.run = load_run(self.folder, fold=fold)
+        self.run = self.run if is_tuned else self.run.untuned()
         recipe = self.run.model()
+        self.partners = [TrainedModel(replace(settings, run_dir=own), changes) for own in others]
+        for number in range(1, 1 if fold else self.run.folds):
+            own = (changes or {}).get("inferer", {})
+            if "component" in own:  # An exported config repeats the first fold's plan.
+                own = {
+                    key: value for key, value in own.items() if recipe["inferer"].get(key) != value
+                }
+            self.partners.append(TrainedModel(settings, {"inferer": own}, fold=number))
         if not settings.trust_code:
             require_known_code(self.folder, recipe)
         for name, arguments in (changes or {}).items():
             recipe[name] = components.with_arguments(recipe[name], arguments)
         self.task: Task = components.build(recipe["task"])
-        self.labels, self.network = self.run.labels, load_network(self.folder, self.run)
+        self.labels, self.network = self.run.labels, load_network(self.folder, self.run, fold)
         device, ranges = devices.pick_device(settings.device), self.run.usable_int8_ranges()
         self.predictor = Predictor(recipe, self.network, device, settings.engine, ranges)
         self.predictor, self.scale = self._with_threshold(settings.threshold), settings.scale
@@ -102,10 +120,11 @@ class TrainedModel:
             self.predictor = self.predictor.with_arguments("postprocessing", {"values": values})
 
     def identity(self) -> str:
-        """Of all that a mask depends on, but for its image."""
+        """Of all that a mask and its measurements depend on, but for its image."""
         engine = [VERSION, self.predictor.engine, self.predictor.is_int8, self.scale]
         partners = [partner.identity() for partner in self.partners]
-        return digest([self.weights_checksum, self.predictor.model, self.labels, engine, partners])
+        results = [self.labels, self.task.measurements.columns]
+        return digest([self.weights_checksum, self.predictor.model, results, engine, partners])
 
     @cached_property
     def weights_checksum(self) -> str:
@@ -121,6 +140,7 @@ class TrainedModel:
         with_probabilities: bool = False,
         threshold: float | None = None,
         scale: float | None = None,
+        region: np.ndarray | None = None,
     ) -> Prediction:
         self.task.measurements.require_usable(image)
         predictor, maps = self._with_threshold(threshold), len(self.labels) * with_probabilities
@@ -150,10 +170,11 @@ class TrainedModel:
             return (predictor.mask(data) if self.partners or not result else result), shares
 
         if blocks := is_local and not attempt and self.task.planner.blocks(image, recipe):
-            result = self.describe(image, *in_blocks(predict, image, blocks))
+            mask, shares = in_blocks(predict, image, blocks)
             release_freed_memory()
         else:
-            result = self.describe(image, *predict(image.tensor))
+            mask, shares = predict(image.tensor)
+        result = self.describe(image, mask if region is None else within(mask, region), shares)
         first = [checks[corner] for corner in sorted(checks)[:_BLOCKS_CHECKED]]  # Threads race.
         score, least = round(fmean(first or [1]), 3), self.run.flagged_below
         doubt = f"the mask changes when the image is turned and shrunk (agreement below {least:g})"

@@ -20,6 +20,7 @@ from oncoseg.pipeline.cohort.versions import RESULT_ENDINGS, Versions
 from oncoseg.pipeline.config.settings import OutputSettings
 from oncoseg.pipeline.inference.corrections import read_correction
 from oncoseg.pipeline.inference.model import Prediction, TrainedModel
+from oncoseg.pipeline.inference.regions import read_region
 from oncoseg.pipeline.model.spec import lineage_of
 from oncoseg.pipeline.reports.figures import draw_case
 from oncoseg.pipeline.runtime.output_folders import RECORDS
@@ -62,7 +63,8 @@ class Outputs:
         if size := self.settings.pixel_size_um:
             image = replace(image, pixel_size_um=(size, size))
         placed = self.image_key(image)
-        settings = digest([self._model_identity, image.pixel_size_um])
+        limits = [checksum(case.region.read_bytes())] if case.region else []
+        settings = digest([self._model_identity, image.pixel_size_um, *limits])
         key = [placed, settings, model.weights_checksum]
         before = load_record(self.folder, case.name)
         found, wanted = self.checksums(case.name), self._wanted if adds_files else []
@@ -78,7 +80,8 @@ class Outputs:
         maps = [end for end in wanted if end.startswith(PROBABILITIES)]
         if current and is_current and found.keys() >= {*maps}:
             maps = []
-        result = model.segment(image, bool(maps)) if maps or not current else None
+        region = read_region(case.region, image, model.task) if case.region else None
+        result = model.segment(image, bool(maps), region=region) if maps or not current else None
         if current:
             result = model.describe(image, current, result.probabilities if result else ())
         assert result

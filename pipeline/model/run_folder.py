@@ -23,9 +23,7 @@ from oncoseg.pipeline.model.stored_recipe import check_recipe, first_fault, forg
 from oncoseg.pipeline.runtime.output_folders import RECIPE
 from oncoseg.pipeline.runtime.storage import StoredFile, file_digest, load_tensors, read_json
 
-WEIGHTS, STATE = "model.pt", "state.pt"
-
-
+WEIGHTS, STATE, FOLD = "model.pt", "state.pt", "fold_"
 _STORED_RUN = TypeAdapter(ModelSpec)
 
 
@@ -33,9 +31,16 @@ def is_run(folder: Path) -> bool:
     return (folder / RECIPE).is_file()
 
 
-def load_run(folder: Path, option: str = "--run_dir") -> ModelSpec:
-    """`folder` may be an exported bundle too, zipped or not."""
-    with _model_files(folder) as files:
+def fold_folders(folder: Path) -> list[Path]:
+    """The runs of a study's candidate, or else `folder` alone."""
+    return (not is_run(folder) and sorted(folder.glob(f"{FOLD}*/"))) or [folder]
+
+
+def load_run(folder: Path, option: str = "--run_dir", fold: int = 0) -> ModelSpec:
+    """`folder` may be an exported bundle too, zipped or not, with further folds."""
+    with _model_files(folder, fold) as files:
+        if fold and not (files / RECIPE).is_file():
+            raise InputError(f"{folder} has lost its {FOLD}{fold}. Get a new copy.")
         if not (files / RECIPE).is_file():
             raise InputError(
                 f"{option} {folder} is not a run folder: it has no {RECIPE}. "
@@ -98,10 +103,10 @@ class _WithoutRandomWeights(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def load_network(folder: Path, run: ModelSpec) -> nn.Module:
+def load_network(folder: Path, run: ModelSpec, fold: int = 0) -> nn.Module:
     with _WithoutRandomWeights():
         network = build_network(run.recipe)
-    with _model_files(folder) as files:
+    with _model_files(folder, fold) as files:
         file = files / WEIGHTS
         if run.weights_sha256 and not (file.is_file() and file_digest(file) == run.weights_sha256):
             raise InputError(f"{file} is missing or was altered after export. Get a new copy.")
@@ -120,14 +125,15 @@ def load_network(folder: Path, run: ModelSpec) -> nn.Module:
 
 
 @contextmanager
-def _model_files(source: Path) -> Iterator[StoredFile]:
+def _model_files(source: Path, fold: int) -> Iterator[StoredFile]:
     """Where the recipe and the weights lie. Nothing is unpacked from a zip."""
+    below = f"{FOLD}{fold}/" if fold else ""
     if not source.is_file():
-        yield source / "models" if is_run(source / "models") else source
+        yield (source / "models" if is_run(source / "models") else source) / below
         return
     try:
         with zipfile.ZipFile(source) as archive:
             names = (n for n in archive.namelist() if f"/{n}".endswith(f"/models/{RECIPE}"))
-            yield zipfile.Path(archive, next(names, RECIPE).removesuffix(RECIPE))
+            yield zipfile.Path(archive, next(names, RECIPE).removesuffix(RECIPE) + below)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{source} is not a whole zip ({error}). Get a new copy.") from None

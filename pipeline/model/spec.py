@@ -12,7 +12,7 @@ from oncoseg.pipeline.config.components import with_arguments
 from oncoseg.pipeline.model.stored_recipe import Origin, PlaneChoice, PlannedValue, Tunable
 from oncoseg.pipeline.runtime.devices import int8_weight_bits
 from oncoseg.pipeline.runtime.output_folders import RECIPE
-from oncoseg.pipeline.runtime.storage import digest, write_json
+from oncoseg.pipeline.runtime.storage import digest, file_digest, write_json
 
 FORMAT_VERSION = 1
 _UNCALIBRATED_AGREEMENT = 0.8
@@ -40,6 +40,9 @@ class ModelSpec:
     planes: PlaneChoice = field(default_factory=PlaneChoice)  # What it was trained on.
     least_agreement: float | None = None  # From validation data. A mask with less is flagged.
     ancestors: list[str] = field(default_factory=list)  # The runs that it was fine-tuned from.
+    folds: Annotated[int, Field(ge=1)] = (
+        1  # In an export: itself, and those in its `fold_N` folders.
+    )
 
     @property
     def identity(self) -> str:
@@ -72,6 +75,11 @@ class ModelSpec:
         """What inference needs of the recipe, with the tuned arguments."""
         model = {name: self.recipe[name] for name in _INFERENCE_IDS}
         return model | {name: with_arguments(model[name], own) for name, own in self.tuned.items()}
+
+    def sealed(self, weights: Path) -> ModelSpec:
+        """As it is shipped: bound to its weights, and with nothing to resume from."""
+        origin: Origin = {"options": self.origin["options"]}
+        return replace(self, origin=origin, weights_sha256=file_digest(weights))
 
     def save(self, folder: Path) -> None:
         write_json(folder / RECIPE, {"format_version": FORMAT_VERSION, **asdict(self)})

@@ -16,8 +16,9 @@ from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.config.options import OPTIONS
 from oncoseg.pipeline.config.parsers import as_text
 from oncoseg.pipeline.config.settings import ModelSettings, StudySettings
-from oncoseg.pipeline.inference.model import FOLD, TrainedModel
-from oncoseg.pipeline.model.run_folder import WEIGHTS
+from oncoseg.pipeline.evaluation.scoreboard import Scoreboard
+from oncoseg.pipeline.inference.model import TrainedModel
+from oncoseg.pipeline.model.run_folder import FOLD, WEIGHTS
 from oncoseg.pipeline.reports.page import show_report
 from oncoseg.pipeline.runtime.output_folders import locked, require_free_for_results
 from oncoseg.pipeline.runtime.progress import say
@@ -148,7 +149,9 @@ class _Study:
     def _test(self, home: Path) -> list[Row]:
         """A run has scored the test split already. Folds do it as an ensemble."""
         if self.folds[1:]:
-            return score_model(self._open(home), self.cohort, self.cohort.split("test"))["rows"]
+            rows = score_model(self._open(home), self.cohort, self.cohort.split("test"))["rows"]
+            write_json(home / "summary.json", Scoreboard(self.task).summarise(rows))  # For export.
+            return rows
         return [*read_table(home / "metrics.csv")]
 
     def _open(self, run: Path, is_tuned: bool = True) -> TrainedModel:

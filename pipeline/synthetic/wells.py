@@ -28,7 +28,9 @@ def make_well(
         if random.random() < chance:
             light *= part(random, inside)
     if backgrounds and random.random() < 0.3:
-        light *= _real_background(random, backgrounds[random.integers(len(backgrounds))], inside)
+        light *= _real_background(
+            random, backgrounds[int(random.integers(len(backgrounds)))], inside
+        )
     light = soften(light, random.uniform(0.3, 0.7) if random.random() < 0.8 else 1.2)
     if random.random() < 0.12:  # A field stop.
         centre = np.divide(_SHAPE, 2) + random.uniform(-15, 15, 2)

@@ -30,14 +30,14 @@ def outline_body(scan: MetaTensor) -> np.ndarray:
     for number, box in enumerate(ndimage.find_objects(thin), start=1):
         if max(side.stop - side.start for side in box[:2]) < _COUCH_CELLS:
             body[box] |= thin[box] == number
-    return _fill_slices(body) if body.any() else ~body
+    return fill_slices(body) if body.any() else ~body
 
 
 def _thicker_than(mask: np.ndarray, cells: int) -> np.ndarray:
     return ndimage.grey_opening(mask, (cells, cells, 1))
 
 
-def _fill_slices(body: np.ndarray) -> np.ndarray:
+def fill_slices(body: np.ndarray) -> np.ndarray:
     """Fill each axial slice's holes. In 3D, the trachea would join the lungs to the outside."""
     within_slice = np.zeros((3, 3, 3), bool)
     within_slice[:, 1, 1] = within_slice[1, :, 1] = True

@@ -1,9 +1,11 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 from scans import TINY, command, load, rows, save, save_pair
 
+from oncoseg import api
 from oncoseg.bundles import BUNDLES, bundle_names
 from oncoseg.imaging.errors import InputError
 from oncoseg.networks.tracing import example_input
@@ -84,7 +86,9 @@ def test_no_candidate_is_ranked_with_what_those_cases_tuned(small_set, tmp_path,
     assert float(ranked["dice"]) < 0.3 < float(tested["dice"])
 
 
-def test_folds_keep_patients_whole_and_predict_as_an_ensemble(data, tmp_path, in_process):
+def test_folds_keep_patients_whole_and_predict_as_an_ensemble(
+    data, tmp_path, in_process, untested_export, monkeypatch
+):
     out, grid = tmp_path / "study", '{"optimizer::lr": [0.03]}'
     command("study", dataset_dir=data, output_dir=out, folds=2, grid=grid, **QUICK)
     (home,) = (out / "runs").iterdir()
@@ -98,8 +102,14 @@ def test_folds_keep_patients_whole_and_predict_as_an_ensemble(data, tmp_path, in
     assert len(rows(out / "per_case.csv")) == 16
     assert float(rows(out / "test.csv")[0]["dice"]) > 0.7
 
+    monkeypatch.setattr("oncoseg.pipeline.export.onnx_file.write_onnx", lambda *_: "")
+    command("export", run_dir=home, output=(file := tmp_path / "runs/both.zip"))
+    shutil.unpack_archive(file, file.parent)
+    card = (tmp_path / "runs/both/docs/README.md").read_text()
+    assert "ensemble of 2 folds" in card
+    assert f"| dice | {float(rows(out / 'test.csv')[0]['dice']):.3f} |" in card
     maps = []
-    for run in (home, home / "fold_0", home / "fold_1"):
+    for run in (home, home / "fold_0", home / "fold_1", file, tmp_path / "runs/both"):
         places = {"input": data / "P0_pre_image.nrrd", "output_dir": tmp_path / run.name}
         command(
             "inference",
@@ -111,6 +121,10 @@ def test_folds_keep_patients_whole_and_predict_as_an_ensemble(data, tmp_path, in
         )
         maps.append(load(tmp_path / run.name / "P0_pre_probabilities.nrrd"))
     np.testing.assert_allclose(maps[0], (maps[1] + maps[2]) / 2, atol=1e-4)
+    np.testing.assert_array_equal(maps[3:], [maps[0]] * 2)
+    shutil.rmtree(tmp_path / "runs/both/models/fold_1")
+    with pytest.raises(InputError, match="has lost its fold_1"):
+        api.load(tmp_path / "runs/both")
 
 
 def test_with_no_data_it_runs_on_generated_images_in_a_process_of_its_own(tmp_path):
