@@ -15,6 +15,7 @@ def test_the_python_example_runs(phantoms, monkeypatch):
 
 def test_the_pages_on_the_python_api_run(small_set, monkeypatch, on_torch, untested_export):
     monkeypatch.setattr("oncoseg.pipeline.export.onnx_file.write_onnx", lambda *_: "")
+    monkeypatch.setattr("oncoseg.pipeline.planning.ct._SIZES", [(0, (8, 16), 16**3)])
     monkeypatch.chdir(small_set.rename(small_set.with_name("scans")).parent)
     page, names = (ROOT / "docs/python.md").read_text(encoding="utf-8"), {}
     for snippet in re.findall(r"```python\n(.*?)```", page, re.DOTALL):

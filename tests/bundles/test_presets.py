@@ -68,7 +68,10 @@ def paper_like(tmp_path_factory):
 
 # The tumour crosses a line of the grid in x, so it lies in three by two cuboids.
 @pytest.mark.parametrize(("preset", "cuboids"), [("model1", 225), ("model2", 6), ("model3", 30)])
-def test_presets_filter_and_count_as_the_paper_does(preset, cuboids, paper_like, tmp_path, capsys):
+def test_presets_filter_and_count_as_the_paper_does(
+    preset, cuboids, paper_like, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("oncoseg.pipeline.training.command._STEPS_WORTH_A_FORECAST", 0)
     command(
         "train",
         preset=preset,

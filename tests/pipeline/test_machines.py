@@ -30,7 +30,7 @@ from oncoseg.pipeline.runtime.storage import write_json
 from oncoseg.pipeline.training.losses import RecipeLoss
 from oncoseg.pipeline.training.pretrained import find_weights
 from oncoseg.pipeline.training.sampling import PatchSampler
-from oncoseg.transforms.ct import random_cuboids
+from oncoseg.transforms import sampling
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_all_work_stays_on_its_device(kind, nuclei_run, fields, free_gb, small_s
         return predictor.mask(predictor.predict(predictor.prepare(image.tensor))).voxels
 
     expected = mask_on(torch.device("cpu"))
-    for cached in (random_cuboids._offsets, resampling._axis_weights):
+    for cached in (sampling.voxel_offsets, resampling._axis_weights):
         cached.cache_clear()  # They would hold tensors of an earlier pretence.
     with PretendGpu() as gpu:
         assert (mask_on(CUDA) != expected).mean() < 1e-3
