@@ -1,8 +1,8 @@
 """The commands and a trained model, with Python values for options."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -11,9 +11,10 @@ import SimpleITK as sitk
 from monai.utils import ensure_tuple
 
 from oncoseg.bundles import BUNDLES, bundle_names
-from oncoseg.imaging import InputError, Row
+from oncoseg.imaging import ImageSource, InputError, Row
 from oncoseg.imaging.formats.planes import choose_planes
 from oncoseg.imaging.labels import Labels
+from oncoseg.pipeline.cohort.marks import as_mark
 from oncoseg.pipeline.config.config import BUILTIN, Config, builtin_model
 from oncoseg.pipeline.config.options import parse_option
 from oncoseg.pipeline.config.parsers import as_text
@@ -25,7 +26,7 @@ from oncoseg.pipeline.runtime.process import borrowed_settings
 from oncoseg.pipeline.runtime.progress import say
 from oncoseg.pipeline.runtime.storage import read_json
 
-TaskName = Literal["ct3d", "nuclei", "colorectal", "spheroid"]
+TaskName = Literal["ct3d", "lesion", "nuclei", "colorectal", "spheroid"]
 PathLike = str | os.PathLike[str]
 Engine = Literal["auto", "openvino", "torch", "plain"]
 
@@ -60,9 +61,26 @@ class Model:
         return f"<{self.task} model of {', '.join(self.labels)}: {self.path}>"
 
     @borrowed_settings()
-    def segment(
+    def open(
         self,
         image: PathLike | np.ndarray | sitk.Image,
+        spacing: Sequence[float] | None = None,
+        *,
+        channel: int | str | None = None,
+        plane: int | Literal["max"] | None = None,
+    ) -> ImageSource:
+        """Read an image once, to `segment` it several times."""
+        model, given = self._model, _as_texts({"channel": channel, "plane": plane})
+        chosen = PlaneSettings(**{name: parse_option(name, text) for name, text in given.items()})
+        choice = chosen.choice(model.run.planes)
+        if isinstance(image, np.ndarray | sitk.Image):
+            return model.task.formats.from_memory(image, spacing, choice.get("channel"))
+        return model.predictor.load(choose_planes(Path(image), choice) or Path(image))
+
+    @borrowed_settings()
+    def segment(
+        self,
+        image: PathLike | np.ndarray | sitk.Image | ImageSource,
         spacing: Sequence[float] | None = None,
         *,
         channel: int | str | None = None,
@@ -70,20 +88,23 @@ class Model:
         threshold: float | None = None,
         scale: float | None = None,
         region: PathLike | None = None,
+        marks: Sequence[Any] | Mapping[str, Any] = (),
     ) -> Segmentation:
         """Segment a file or an image in memory, and write nothing.
 
         Args:
             image: an array is (z, y, x) in HU, or (y, x), or (y, x, channel).
             spacing: of an array, as (x, y, z) in mm, which CT needs, or as (x, y) in µm.
+            marks: for `lesion`, each a point or a pair of points in LPS mm. A mapping names them.
         """
-        model, given = self._model, _as_texts({"channel": channel, "plane": plane})
-        chosen = PlaneSettings(**{name: parse_option(name, text) for name, text in given.items()})
-        choice, formats = chosen.choice(model.run.planes), model.task.formats
-        if isinstance(image, np.ndarray | sitk.Image):
-            loaded = formats.from_memory(image, spacing, choice.get("channel"))
-        else:
-            loaded = model.predictor.load(choose_planes(Path(image), choice) or Path(image))
+        model, formats = self._model, self._model.task.formats
+        if not isinstance(loaded := image, ImageSource):
+            loaded = self.open(loaded, spacing, channel=channel, plane=plane)
+        if len(marks) and not model.task.takes_marks:
+            raise InputError(f"marks are for a model of lesion, not of {self.task}.")
+        named = marks.items() if isinstance(marks, Mapping) else (("", own) for own in marks)
+        given = (as_mark(_points(own), name, f"The mark {own}") for name, own in named)
+        loaded = replace(loaded, marks=tuple(given))
         if region and not model.task.measurements.are_lesions:
             raise InputError(f"region is for CT, not for {self.task}. Leave it out.")
         inside = read_region(Path(region), loaded, model.task) if region else None
@@ -179,3 +200,9 @@ def _config(task: str, command: str, options: Row) -> Config:
 def _as_texts(options: Row) -> dict[str, str]:
     """Values become text again, so that they pass the very checks of the command line."""
     return {name: as_text(value) for name, value in options.items() if value is not None}
+
+
+def _points(mark: Any) -> list[Any]:
+    """Six numbers in a row are two points."""
+    numbers = np.ravel(mark).tolist()
+    return [numbers[start : start + 3] for start in range(0, len(numbers), 3)]

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.commands import bundle
+from oncoseg.bundles.ct3d.task import CtTask
 from oncoseg.bundles.nuclei.task import NucleiTask
 from oncoseg.imaging import Row
 from oncoseg.imaging.formats.micrographs.images import read_image
@@ -46,6 +47,18 @@ def write_nuclei_manifest(data: Path, folder: Path) -> None:
     write_csv(folder / "manifest.csv", rows)
 
 
+def write_lesion_manifest(data: Path, folder: Path) -> None:
+    """Each set keeps the split that `ct3d` gives it."""
+    rows = []
+    for name in ("sarcoma", "lung", "nodules"):
+        cases = find_cases(data.resolve() / name, CtTask())
+        for case in assign_splits(fingerprint_cases(cases, CtTask(), LabelMapping())[0]):
+            files = {"image": str(case.image), "label": str(case.label)}
+            who = {"patient": f"{name} {case.patient}", "split": case.split, "class": name}
+            rows.append(files | who)
+    write_csv(folder / "manifest.csv", rows)
+
+
 def real_backgrounds(data: Path) -> list[np.ndarray]:
     """The left and right quarters, which hold no spheroid, of images under the MIT licence."""
     files = [data / f"spheroids/image_{number}.tiff" for number in range(10, 20)]
@@ -60,6 +73,8 @@ def data_for(task: str, data: Path, work: Path) -> Path:
     if not (folder := work / f"{task}-data").exists():
         if task == "nuclei":
             write_nuclei_manifest(data, folder)
+        elif task == "lesion":
+            write_lesion_manifest(data, folder)
         else:
             DataGenerator(partial(make_well, backgrounds=real_backgrounds(data)), _WELLS)(folder)
     return folder

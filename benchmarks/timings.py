@@ -1,4 +1,4 @@
-"""Every command of every bundle, and the Python API, on few and on many generated images.
+"""Every command of the automatic bundles, and the Python API, on few and on many generated images.
 
 python -m benchmarks.timings --runs RUNS --work WORK
 """
@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.commands import Figures, arguments, run
-from oncoseg.bundles import BUNDLES, bundle_names
+from oncoseg.bundles import BUNDLES
 from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.runtime.storage import write_json, write_text
 
@@ -62,7 +62,7 @@ def main() -> None:
     line = (sys.executable, "-m", "monai.bundle", "run", "--config_file", empty)
     figures: Figures = {"empty_bundle_seconds": min(run(*line).seconds for _ in range(3))}
     print(figures)
-    for task in options.tasks or bundle_names():
+    for task in options.tasks or sorted(file.parent.name for file in BUNDLES.glob("*/study.json")):
         figures[task] = time_task(task, options.runs / task, options.work)
     write_json(options.work / "results.json", figures)
 

@@ -1,11 +1,12 @@
 """An image as it was read: its voxels on their grid, and what its file says about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from monai.data import MetaTensor
 
 from oncoseg.imaging.geometry import Box, shift_map, spacing_of, strip_meta, voxels_of, with_meta_of
+from oncoseg.imaging.marks import Mark
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class ImageSource:
     notes: tuple[str, ...] = ()  # What reading had to assume.
     pixel_size_um: tuple[float, ...] | None = None  # 2D grids count pixels, and CT's count mm.
     channel_count: int = 1  # The tensor pads two channels to three.
+    marks: tuple[Mark, ...] = field(default=(), kw_only=True)  # The lesions that a reader wants.
 
     @property
     def voxels(self) -> np.ndarray:

@@ -57,7 +57,7 @@ class LeanUNet(Traceable):
         self.size_multiple = tuple(math.prod(own[axis] for own in strides) for axis in range(3))
         # An axis that a level does not halve is already coarse, and gets no convolution there.
         kernels = [[2 * step - 1 for step in stride] for stride in strides]
-        self.windows = HUWindows(windows, hu_range)
+        self.windows: nn.Module = HUWindows(windows, hu_range)
         self.contrast = LocalContrast(contrast_mm, spacing) if contrast_mm else nn.Identity()
         self.stem = convolution_block(len(windows) * (2 if contrast_mm else 1), channels[0])
         self.down = nn.ModuleList(
@@ -84,6 +84,17 @@ class LeanUNet(Traceable):
         for up, merge in zip(self.up, self.merge, strict=True):
             features = merge(up(features) + levels.pop())
         return self.head(features)
+
+
+class MarkedUNet(LeanUNet):
+    """Takes the cube of a marked lesion, whose channels hold the windows already."""
+
+    in_channels = 6
+
+    def __init__(self, *, channels: Sequence[int] = (16, 32, 64, 96)) -> None:
+        super().__init__(channels=channels)
+        self.windows = nn.Identity()
+        self.stem = convolution_block(self.in_channels, channels[0])
 
 
 def lean_unet(

@@ -16,7 +16,8 @@ from unittest import mock
 import numpy as np
 import pytest
 from PIL import Image
-from scans import TINY, ball, command, rows, save_pair
+from scans import TINY, ball, command, rows, save_pair, small_pair
+from scans import save as save_scan
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("bundles/*/*.md"))]
@@ -75,6 +76,8 @@ def shrunk(bundle, config, options):
     tiny = TINY if bundle == "ct3d" else TINY_2D
     if "init_from" in options:
         tiny = {}
+    elif bundle == "lesion":  # Its masks train another model.
+        return TINY | options | {"max_epochs": 1, "steps_per_epoch": 60, "optimizer::lr": 0.03}
     elif "preset" in options and bundle == "ct3d":
         tiny = {"channels": "2,2"}
     if config == "study" and not {"candidates", "grid"} & options.keys():
@@ -172,6 +175,12 @@ def write_inputs(root):
         for index, folder in enumerate(folders):
             for seed in range(10 * index, 10 * index + (2 if folder.startswith("new_") else 5)):
                 save(root / folder, f"P{seed:02}", seed)
+    marks = ["case,x1,y1,z1"]
+    for seed in range(90, 95):
+        scan, mask = small_pair(seed)
+        save_scan(root / f"unlabelled/P{seed}.nrrd", scan)
+        marks.append("P{},{},{},{}".format(seed, *np.argwhere(mask).mean(axis=0) * (2, 2, 3)))
+    (root / "marks.csv").write_text("\n".join(marks))
     (root / "nnunet_masks").mkdir()
     for mask in root.glob("scans/*_label.nrrd"):
         shutil.copy(mask, root / "nnunet_masks" / mask.name.replace("_label", ""))

@@ -50,7 +50,7 @@ class RandSampled(Randomizable, Transform):
         # grid_sample takes positions from -1 to 1, and the array's last axis first.
         to_window = np.c_[axes, centre - low + 0.5] * 2 / extent[:, None]
         to_window[:, -1] -= 1
-        grid = torch.from_numpy(to_window).to(source) @ _offsets((*self.size,), source.device)
+        grid = torch.from_numpy(to_window).to(source) @ voxel_offsets((*self.size,), source.device)
         grid = grid.unflatten(1, (*self.size,))
         if bend.any():
             grid += self._bends(bend * 2 / extent, source.device)
@@ -93,7 +93,7 @@ class RandSampled(Randomizable, Transform):
 
 
 @lru_cache(maxsize=4)
-def _offsets(size: tuple[int, ...], device: torch.device) -> torch.Tensor:
+def voxel_offsets(size: tuple[int, ...], device: torch.device) -> torch.Tensor:
     """A column for each voxel: its place from the sample's centre, and a 1."""
     ranges = (torch.arange(side, device=device) - (side - 1) / 2 for side in size)
     axes = torch.meshgrid(*ranges, indexing="ij")

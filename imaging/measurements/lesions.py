@@ -4,6 +4,10 @@ All lesions are measured at once, from their runs of voxels along x, because an 
 model can mark tens of thousands of specks.
 """
 
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
@@ -12,6 +16,7 @@ from oncoseg.imaging.formats.scans import is_stored_head_first
 from oncoseg.imaging.formats.volumes import LPS_TO_RAS
 from oncoseg.imaging.geometry import affine_of, bounding_box, shift_map, voxel_ml, voxels_of
 from oncoseg.imaging.labels import Labels, select
+from oncoseg.imaging.marks import Mark
 from oncoseg.imaging.measurements.interface import Description, Measurements
 from oncoseg.imaging.measurements.scan_statistics import require_hounsfield_units, scan_statistics
 from oncoseg.imaging.objects import find_objects, label_components
@@ -28,6 +33,7 @@ COLUMNS: tuple[str, ...] = (
 )
 COLUMNS += ("sd_hu", "short_axis_mm")
 PAPER_SLICES = 96
+_SLACK_MM = 5
 _ANGLES = np.radians(np.arange(0, 180, 2))  # The diameter is then within 0.02 %.
 _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 
@@ -55,6 +61,27 @@ def measure_lesions(scan: ImageSource, result: Segmentation, labels: Labels) -> 
         dict(zip(COLUMNS, (number, names[index], *table[index].tolist()), strict=True))
         for number, index in enumerate(np.argsort(-table[:, 0], stable=True), start=1)
     ]
+
+
+def name_lesions(lesions: Sequence[Row], marks: Sequence[Mark]) -> list[str]:
+    """Give each lesion the `name` of its mark. Return what is amiss."""
+    flags, owners = [], defaultdict(list)
+    for mark in marks:
+        middle = np.mean(mark.points, axis=0)
+        # From each lesion's centre, in its own diameters.
+        distances = [
+            math.dist(middle, [row[n] for n in _CENTRE]) / (row[COLUMNS[3]] + _SLACK_MM)
+            for row in lesions
+        ]
+        if distances and min(distances) < 1:
+            owners[int(np.argmin(distances))].append(mark)
+        else:
+            flags.append(f"no lesion was found at {mark.name or 'one of the marks'}")
+    for index, row in enumerate(lesions if marks else ()):
+        row["name"] = " + ".join(dict.fromkeys(mark.name for mark in owners[index] if mark.name))
+        if len(owners[index]) > 1:
+            flags.append(f"{len(owners[index])} marks share lesion {row['lesion']}")
+    return flags
 
 
 def _axial_diameters(

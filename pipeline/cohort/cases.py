@@ -10,6 +10,7 @@ from oncoseg.imaging import Row
 from oncoseg.imaging.checksums import USER, Maker
 from oncoseg.imaging.formats.dicom.index import Series
 from oncoseg.imaging.formats.planes import Planes, choose_planes
+from oncoseg.imaging.marks import Mark
 from oncoseg.imaging.measurements.interface import Fingerprint
 from oncoseg.pipeline.cohort.identity import CaseId
 from oncoseg.pipeline.cohort.versions import Versions
@@ -32,6 +33,7 @@ class Case:
     attributes: dict[str, str] = field(default_factory=dict)  # Its class, well and time.
     part: Series | Planes | None = None  # What to read, where the path alone does not say.
     region: Path | None = None  # A mask of where to look.
+    marks: tuple[Mark, ...] = ()
     notes: tuple[str, ...] = ()  # What reading had to assume.
     fingerprint: Fingerprint = field(default_factory=Fingerprint)
 

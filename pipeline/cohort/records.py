@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from oncoseg.imaging import Row
 from oncoseg.imaging.checksums import UNKNOWN_MODEL, Maker
@@ -26,6 +27,7 @@ class Record:
     lineage: list[str] = field(default_factory=list)  # Of the model.
     fingerprint: str = ""  # Of the segmentation.
     followed: dict[str, str] = field(default_factory=dict)  # Those `files` that are the user's.
+    marks: list[Any] = field(default_factory=list)  # The points and the name of each.
 
     def save(self, output_dir: Path) -> None:
         content = json.dumps(vars(self) | {"maker": vars(self.maker)})

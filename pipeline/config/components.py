@@ -17,7 +17,7 @@ from oncoseg.imaging.errors import InputError, find_input_error
 _NAMES_BY_MODULE = {
     "oncoseg.transforms": (
         "LoadScand SelectSlicesd OutlineBodyd ScaleHUd ResampleScand FindSitesd GridCuboidsd "
-        "RandCuboidd RandShiftHUd LogitsToMaskd"
+        "RandCuboidd RandShiftHUd LogitsToMaskd FindMarksd RandMarkedCubed LogitsToLesionsd"
     ),
     "oncoseg.transforms.microscopy": (
         "LoadMicrographd NormaliseImaged ResizeImaged MarkCoresd RandPatchd WholeImaged "
@@ -25,12 +25,14 @@ _NAMES_BY_MODULE = {
     ),
     "oncoseg.networks": (
         "lean_unet PublishedUNet EncoderDecoder HRNetSeg PlainCNN PlainUNet WUNet NestedUNet "
-        "LeanUNet2D SliceBySlice Windowed TverskyCrossEntropyLoss"
+        "LeanUNet2D MarkedUNet SliceBySlice Windowed TverskyCrossEntropyLoss"
     ),
     "oncoseg.pipeline.inference.tiling": "TiledInferer",
     "oncoseg.pipeline.inference.scales": "ScaleSearchInferer",
+    "oncoseg.pipeline.inference.marks": "MarkInferer",
     "oncoseg.pipeline.training.schedules": "WarmupCosine Constant ReduceOnPlateau",
     "oncoseg.bundles.ct3d.task": "CtTask",
+    "oncoseg.bundles.lesion.task": "LesionTask",
     "oncoseg.bundles.nuclei.task": "NucleiTask",
     "oncoseg.bundles.colorectal.task": "ColorectalTask",
     "oncoseg.bundles.spheroid.task": "SpheroidTask",

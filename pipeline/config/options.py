@@ -76,6 +76,8 @@ COMMAND_OPTIONS = {
     "folds": Option(number(int, 1), "K", "Cross-validate by patient."),
     "device": Option(str, "cpu|cuda|mps", "Default: the fastest one here."),
     "input": Option(path, "PATH", "An image, a folder tree of them, or a manifest."),
+    "marks": Option(path, "PATH", "A table of lines and clicks, or 3D Slicer's markups."),
+    "mark": _choice("line|click", "What is made from each true lesion, if there are no --marks."),
     "region": Option(path, "PATH", "Where to look: a mask, or a folder with one for each case."),
     "output_dir": Option(path, "FOLDER", "Where the results go."),
     "threshold": Option(number(float, 1e-6, 1 - 1e-6), "0..1", "Replaces the run's own threshold."),

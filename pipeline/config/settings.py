@@ -74,6 +74,7 @@ class InferenceSettings:
     input: Path
     planes: PlaneSettings
     outputs: OutputSettings
+    marks: Path | None = None
     region: Path | None = None
 
 
@@ -84,6 +85,8 @@ class EvaluateSettings:
     output_dir: Path
     split: str = "all"
     predictions: Path | None = None
+    marks: Path | None = None
+    mark: str = "line"
     region: Path | None = None
     run_dir: Path | None = None
 

@@ -24,6 +24,13 @@ class Words(NamedTuple):
     )
 
 
+CT_WORDS = Words(
+    *("lesions", "scan", "patients", "mm", "lesions"),
+    "This model was trained on generated data, not on patients. It shows how oncoseg works, and "
+    "must not be used on real scans.",
+)
+
+
 class Choice(NamedTuple):
     """One value of the plan."""
 
@@ -57,4 +64,5 @@ class Task:
     planner: Planner
     generate: Callable[..., None]  # Takes a folder, and optionally a count and a seed.
     parts_objects = False  # Whether it learns to part touching objects, which validation scores.
+    takes_marks = False  # Whether it segments only the lesions that a reader has marked.
     specimen_pattern: str | None = None  # Of file names, where folders are classes.

@@ -1,17 +1,24 @@
 """`evaluate.json`: score a folder of masks, or a model, against a data set."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from oncoseg.imaging import ImageSource, InputError, Row, Segmentation
+from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.imaging.labels import LabelChoice, Labels, label_each, mapping_for
-from oncoseg.pipeline.cohort.cases import Case, left_out_lines, notices, updated
+from oncoseg.imaging.marks import marks_of
+from oncoseg.pipeline.cohort.cases import Case, each_case, left_out_lines, notices, updated, used
+from oncoseg.pipeline.cohort.fingerprints import read_case
 from oncoseg.pipeline.cohort.label_mappings import settle_mapping, with_one_meaning_of_white
 from oncoseg.pipeline.cohort.layouts import UNREVIEWED, cases_of
+from oncoseg.pipeline.cohort.marks import with_marks
 from oncoseg.pipeline.cohort.splits import OWN_OUTPUT
 from oncoseg.pipeline.cohort.versions import Versions
 from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.config.settings import EvaluateSettings, OutputSettings
+from oncoseg.pipeline.config.task import Task
 from oncoseg.pipeline.evaluation.choice import with_splits, with_their_patients
 from oncoseg.pipeline.evaluation.predictions import find_predictions, is_own_output, read_prediction
 from oncoseg.pipeline.evaluation.scoreboard import Scoreboard
@@ -53,6 +60,9 @@ def evaluate(config: Config) -> Row:
     if model:
         outputs = Outputs(model, OutputSettings(output_dir=predictions), keeps_corrections=False)
         cases = with_regions(cases, settings.region, task) if settings.region else cases
+        if task.takes_marks:
+            cohort = updated(cohort, cases := _marked(cases, cohort, task, mapping, settings))
+            cases = used(cases)
         (job := InferenceJob(outputs, cases)).run()
         paths = zip(cases, map(outputs.mask_path, job.cases), strict=True)
         files = {case.name: Versions.of([path], task.formats) for case, path in paths}
@@ -113,6 +123,30 @@ def evaluate(config: Config) -> Row:
     say(board.headline(results["summary"]))
     show_report(output_dir)
     return results["summary"]
+
+
+def _marked(
+    cases: Sequence[Case],
+    cohort: Sequence[Case],
+    task: Task,
+    mapping: LabelMapping,
+    settings: EvaluateSettings,
+) -> list[Case]:
+    """With the user's marks, or else with marks that are made from the true masks."""
+
+    def from_mask(case: Case) -> Case:
+        truth = read_case(case, task, mapping)[2]
+        mask = truth.union_of(mapping.labels or label_each(truth.values())).mask
+        return replace(case, marks=marks_of(mask, settings.mark))
+
+    if settings.marks:
+        given, faults = with_marks(cohort, settings.marks, settings.dataset_dir)
+        if faults:
+            raise InputError("\n  ".join(faults))
+        cases = updated(cases, given)
+    else:
+        cases = [*each_case(from_mask, cases, task, "Marking")]
+    return [case if case.marks else replace(case, left_out="it has no mark") for case in cases]
 
 
 def _require_matching_values(

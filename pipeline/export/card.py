@@ -28,6 +28,7 @@ def model_card(model: TrainedModel, run_dir: Path, onnx_sizes: str) -> str:
         version=VERSION,
         python=".".join(map(str, PYTHON)),
         name=model.task.name,
+        takes_marks=model.task.takes_marks,
         words=model.task.words,
         notices=model.notices,
         labels=model.labels,

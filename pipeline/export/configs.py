@@ -29,6 +29,11 @@ _ROOT = (
     "for frame, _ in traceback.walk_stack(sys._getframe()) "
     "if isinstance(file := frame.f_locals.get('config_file'), str)), '.')"
 )
+_CHANNELS = {
+    1: ("scaled HU",),
+    3: ("red", "green", "blue"),
+    6: ("soft tissue", "lung", "contrast to the mark", "mark", "distance", "size"),
+}
 _FINDING_CODE = {
     "imports": ["$import pathlib", "$import sys", "$import traceback"],
     "bundle_root": _ROOT,
@@ -113,7 +118,7 @@ def _metadata(
         "modality": "CT" if len(multiples) == 3 else "microscopy",
         "num_channels": channels,
         "value_range": [0, 1],
-        "channel_def": {0: "scaled HU"} if channels == 1 else {0: "red", 1: "green", 2: "blue"},
+        "channel_def": dict(enumerate(_CHANNELS.get(channels, ()))),
     }
     # MONAI Label reads a channel's key as the mask's value.
     values = [merged[0] for merged in model.labels.values()]

@@ -13,12 +13,15 @@ from scipy.special import expit
 
 from oncoseg.imaging import BACKGROUND_LOGIT, InputError
 from oncoseg.imaging.geometry import bounding_box, box_between, strip_meta, voxels_of
+from oncoseg.imaging.marks import marks_of
+from oncoseg.imaging.resampling import onto_grid
 from oncoseg.pipeline.config.chains import load
 from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.config.settings import ModelSettings
 from oncoseg.pipeline.inference.model import TrainedModel
 from oncoseg.pipeline.runtime.progress import say
 from oncoseg.pipeline.runtime.storage import read_json
+from oncoseg.transforms.ct.marked_lesions import MARKS
 from oncoseg.transforms.loading import SOURCE
 
 EXPECTED = "self_test_result.json"
@@ -39,8 +42,10 @@ def respond(model: TrainedModel) -> dict[str, Any]:
     lesion = bounding_box(voxels_of(data["label"])) or (slice(0, 1),) * len(shape)
     corner = (np.minimum([at.start - side // 4 for at in lesion], np.subtract(shape, side))).clip(0)
     image = data[SOURCE].read(box_between(corner, corner + side))
-    predicted = model.predictor.predict(model.predictor.prepare(image))
-    logits = strip_meta(predicted["pred"]).numpy().ravel()
+    marks = marks_of(data["label"])[:1] if model.task.takes_marks else ()
+    predicted = model.predictor.predict(model.predictor.prepare(image) | {MARKS: marks})
+    whole = onto_grid(predicted["pred"], predicted["image"], BACKGROUND_LOGIT)
+    logits = strip_meta(whole).numpy().ravel()
     places = np.random.default_rng(0).integers(len(logits), size=_SAMPLES)
     return {
         "logits": logits[places].astype(float).round(4).tolist(),

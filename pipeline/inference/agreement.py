@@ -9,6 +9,7 @@ from monai.data import MetaTensor
 from oncoseg.imaging.geometry import Box, box_between, shift_map, strip_meta, with_meta_of
 from oncoseg.imaging.objects import find_objects
 from oncoseg.imaging.resampling import resample, resampled
+from oncoseg.pipeline.inference.marks import AGREEMENT
 from oncoseg.pipeline.inference.predictor import Predictor
 from oncoseg.transforms.base import Data
 
@@ -21,6 +22,8 @@ _LIMITS = (0.5, 0.93)
 
 def agreement(predictor: Predictor, predicted: Data) -> float:
     """Dice between the two, in a few windows around the largest objects."""
+    if AGREEMENT in predicted:
+        return predicted[AGREEMENT]
     image, logits = (strip_meta(predicted[key]) for key in ("image", "pred"))
     marked = (logits.numpy() > 0).any(0)
     pairs = []

@@ -12,6 +12,7 @@ from oncoseg.imaging.formats.dicom.index import Series, is_dicom
 from oncoseg.pipeline.cohort.cases import Case, used
 from oncoseg.pipeline.cohort.files import PROBABILITIES, Listing, list_files, one_image
 from oncoseg.pipeline.cohort.manifest import TABLE_SUFFIXES, find_manifest, from_manifest
+from oncoseg.pipeline.cohort.marks import with_marks
 from oncoseg.pipeline.cohort.names import NamedFile, case_names
 from oncoseg.pipeline.cohort.pairing import pair
 from oncoseg.pipeline.cohort.versions import ending_of
@@ -34,9 +35,12 @@ def segment(config: Config) -> list[Row]:
     cases = _find_inputs(settings.input, config.task, settings.outputs.output_dir)
     if settings.region:
         cases = with_regions(cases, settings.region, config.task)
+    faults: list[str] = []
+    if config.task.takes_marks:
+        cases, faults = with_marks(cases, settings.marks, settings.input)
     model = TrainedModel.of(config)
     cases = [case.with_planes(settings.planes.choice(model.run.planes)) for case in cases]
-    return InferenceJob(Outputs(model, settings.outputs), cases).run()
+    return InferenceJob(Outputs(model, settings.outputs), cases, faults).run()
 
 
 def _find_inputs(source: Path, task: Task, output_dir: Path) -> list[Case]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from oncoseg.imaging import InputError, Row
 from oncoseg.imaging.formats.planes import choose_planes
+from oncoseg.imaging.marks import Mark
 from oncoseg.pipeline.cohort.cases import Case, each_case, used
 from oncoseg.pipeline.cohort.files import one_image
 from oncoseg.pipeline.cohort.records import Record, load_record, load_records
@@ -31,6 +32,7 @@ _FLAGS_SHOWN = 10
 class InferenceJob:
     outputs: Outputs
     cases: Sequence[Case]  # Once it has run, with the names that their files have.
+    faults: Sequence[str] = ()  # Of inputs that belong to no case.
     flagged: Sequence[Row] = ()  # The cases whose masks may be wrong.
 
     def run(self) -> list[Row]:
@@ -52,9 +54,10 @@ class InferenceJob:
             others = sorted(earlier.keys() - {case.name for case in self.cases})
             kept = [*filter(None, map(self._revisit, others))]
             notices = [self.flag_notice(len(used(self.cases)))] if self.flagged else []
-            rows = tables.write(kept, outcomes, notices)
+            rows = tables.write(kept, outcomes, [*notices, *self.faults])
         self._sum_up(outcomes, kept, seconds)
-        if failures := [each.row["message"] for each in outcomes if each.row["status"] == FAILED]:
+        messages = (each.row.get("message") for each in outcomes if each.row["status"] != SKIPPED)
+        if failures := [*self.faults, *filter(None, messages)]:
             heading = [f"{len(failures)} inputs failed."] if len(failures) > 1 else []
             raise InputError("\n  ".join(heading + failures))
         return rows
@@ -79,7 +82,8 @@ class InferenceJob:
             with suppress(InputError):
                 series = one_image(source, source.parent, model.task.formats.suffixes).series
                 part = series or choose_planes(source, model.run.planes)
-                case = Case(name, source, attributes=record.attributes, part=part)
+                marks = tuple(Mark((*map(tuple, points),), own) for points, own in record.marks)
+                case = Case(name, source, attributes=record.attributes, part=part, marks=marks)
                 return Outcome.of(outputs.update(case, lambda _: bool(record.figure), False)[0])
             return _outdated(record, "Its files were changed.")
         is_current = record.row["status"] == CORRECTED or model.weights_checksum in record.key

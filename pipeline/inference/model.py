@@ -14,6 +14,7 @@ from oncoseg.imaging import VERSION, ImageSource, InputError, Row, Segmentation
 from oncoseg.imaging.checksums import checksum_of_parts
 from oncoseg.imaging.geometry import affine_of, strip_meta, with_meta_of
 from oncoseg.imaging.labels import Labels
+from oncoseg.imaging.measurements.lesions import name_lesions
 from oncoseg.imaging.measurements.out_of_distribution import out_of_distribution
 from oncoseg.imaging.resampling import onto_grid
 from oncoseg.pipeline.config import components
@@ -34,6 +35,7 @@ from oncoseg.pipeline.runtime import devices
 from oncoseg.pipeline.runtime.process import release_freed_memory
 from oncoseg.pipeline.runtime.storage import digest
 from oncoseg.transforms.base import Data
+from oncoseg.transforms.ct.marked_lesions import MARKS
 
 _BLOCKS_CHECKED = 2
 # An exported config's `preprocessing` and `postprocessing` wrap these for MONAI's other tools.
@@ -143,6 +145,8 @@ class TrainedModel:
         region: np.ndarray | None = None,
     ) -> Prediction:
         self.task.measurements.require_usable(image)
+        if outside := next((mark for mark in image.marks if not mark.lies_in(image.tensor)), None):
+            raise InputError(outside.fault(image.name))
         predictor, maps = self._with_threshold(threshold), len(self.labels) * with_probabilities
         scale, attempt = scale or self.scale, None
         if scale:
@@ -157,10 +161,8 @@ class TrainedModel:
 
         def predict(part: MetaTensor) -> tuple[Segmentation, list[MetaTensor]]:
             whole = None if part is image.tensor else image.tensor
-            data, result = attempt or (
-                predictor.predict(predictor.prepare(part, whole, scale)),
-                None,
-            )
+            data, result = attempt or (predictor.prepare(part, whole, scale), None)
+            data = data if attempt else predictor.predict(data | {MARKS: image.marks})
             if len(checks) < _BLOCKS_CHECKED and (whole is None or (data["pred"] > 0).any()):
                 checks[*affine_of(part)[::-1, 3]] = agreement(predictor, data)
             data = self._with_partners(data, part, whole, scale)
@@ -187,6 +189,7 @@ class TrainedModel:
         objects = self.task.measurements.measure(image, result, self.labels)
         statistics = self.task.measurements.statistics(image)
         flags = out_of_distribution(statistics, self.run.profile)
+        flags += name_lesions(objects, image.marks)
         return Prediction(result, objects, [*image.notes, *flags], probabilities)
 
     def _with_threshold(self, threshold: float | None) -> Predictor:

@@ -62,8 +62,13 @@ class Outputs:
         model, image = self.model, self.model.predictor.load(case.source)
         if size := self.settings.pixel_size_um:
             image = replace(image, pixel_size_um=(size, size))
-        placed = self.image_key(image)
+        marks = tuple(mark for mark in case.marks if mark.lies_in(image.tensor))
+        faults = " ".join(mark.fault(image.name) for mark in case.marks if mark not in marks)
+        if faults and not marks:
+            raise InputError(faults)
+        image, placed = replace(image, marks=marks), self.image_key(image)
         limits = [checksum(case.region.read_bytes())] if case.region else []
+        limits += [repr((mark.points, mark.name)) for mark in case.marks]
         settings = digest([self._model_identity, image.pixel_size_um, *limits])
         key = [placed, settings, model.weights_checksum]
         before = load_record(self.folder, case.name)
@@ -103,7 +108,8 @@ class Outputs:
         record = Record(
             key,
             files,
-            self._row(image, result, is_corrected=not current.maker.model),
+            self._row(image, result, is_corrected=not current.maker.model)
+            | ({"message": faults} if faults else {}),
             result.objects,
             bool(result.flags),
             vars(figure) if figure else None,
@@ -111,6 +117,7 @@ class Outputs:
             lineage=lineage_of(model.run),
             fingerprint=fingerprint,
             followed={ending: files[ending] for ending in users},
+            marks=[[mark.points, mark.name] for mark in marks],
         )
         return self._save(record, case), False
 

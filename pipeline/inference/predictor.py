@@ -21,8 +21,10 @@ from oncoseg.pipeline.cohort.cases import Source
 from oncoseg.pipeline.config import chains, components
 from oncoseg.pipeline.config.chains import Data
 from oncoseg.pipeline.inference.engines import Engine, Ranges, accelerate, choose_engine
+from oncoseg.pipeline.inference.marks import MarkInferer
 from oncoseg.pipeline.inference.tiling import TiledInferer
 from oncoseg.pipeline.model.scales import find_scale, sample_side
+from oncoseg.transforms.ct.marked_lesions import MARKS
 from oncoseg.transforms.loading import SOURCE
 from oncoseg.transforms.microscopy.intensity import WHOLE
 from oncoseg.transforms.microscopy.resizing import SCALE
@@ -112,10 +114,14 @@ class Predictor:
         scale, attempt = self.find_scale(recipe, image)
         if attempt:
             return attempt
-        return (data := self.predict(self.prepare(image.tensor, scale=scale))), self.mask(data)
+        data = self.predict(self.prepare(image.tensor, scale=scale) | {MARKS: image.marks})
+        return data, self.mask(data)
 
     def predict(self, data: Data) -> Data:
         """Add the logits, on the working grid, as `pred`."""
+        if isinstance(self.inferer, MarkInferer):
+            with self._turn, torch.no_grad():
+                return self.inferer(data, self.network)
         # Stitching gains nothing on a GPU, and a slide would not fit there.
         blends = self.device.type == "cuda" and getattr(self.inferer, "blend", True)
         with self._turn, torch.no_grad(), chains.blaming(self.inferer):

@@ -1,5 +1,6 @@
 """The one pass over the test split. It reads the user's own files, just as inference does."""
 
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from oncoseg.imaging import ImageSource, Row, Segmentation
 from oncoseg.imaging.geometry import strip_meta
 from oncoseg.imaging.labels import label_channels
+from oncoseg.imaging.marks import marks_of
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.selection import Cohort
 from oncoseg.pipeline.config import components
@@ -29,6 +31,8 @@ def score_test_split(
     by_cuboid: list[float] = []
 
     def predict(case: Case, image: ImageSource, truth: Segmentation) -> Segmentation:
+        if task.takes_marks:
+            image = replace(image, marks=marks_of(truth.union_of(run.labels).mask))
         result = predictor.at_own_scale(run.recipe, predictor.as_loaded(image, case.source))[1]
         if hasattr(cuboids, "corners"):
             masks = (label_channels(each.mask, run.labels) for each in (truth, result))

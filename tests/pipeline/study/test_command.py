@@ -150,7 +150,7 @@ def test_a_mistake_costs_no_training(tmp_path, options, message):
     assert not [*tmp_path.iterdir()]
 
 
-@pytest.mark.parametrize("bundle", bundle_names())
+@pytest.mark.parametrize("bundle", [name for name in bundle_names() if name != "lesion"])
 def test_the_default_study_is_every_preset_and_the_default(bundle):
     study = Config([BUNDLES / bundle / "study.json"])
     found = list_candidates(study, study.settings(StudySettings))

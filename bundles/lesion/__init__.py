@@ -1,0 +1,1 @@
+"""Any CT lesion from a line or a click."""
