@@ -24,8 +24,13 @@ from oncoseg.pipeline.runtime.tables import write_csv
 from oncoseg.pipeline.synthetic.generation import DataGenerator
 from oncoseg.pipeline.synthetic.wells import make_well
 
-OPTIONS: dict[str, Row] = {"nuclei": {"class_balance": 0.75}, "colorectal": {}, "spheroid": {}}
-_WELLS = 6000
+OPTIONS: dict[str, Row] = {
+    "nuclei": {"class_balance": 0.75},
+    "colorectal": {},
+    "spheroid": {},
+    "lesion": {},
+}
+_WELLS = 3000
 
 
 def write_nuclei_manifest(data: Path, folder: Path) -> None:
@@ -67,7 +72,7 @@ def real_backgrounds(data: Path) -> list[np.ndarray]:
     return [strip for own in images for strip in np.array_split(own, 4, axis=1)[::3]]
 
 
-def data_for(task: str, data: Path, work: Path) -> Path:
+def data_for(task: str, data: Path, work: Path, on_real_backgrounds: bool = False) -> Path:
     if task == "colorectal":
         return data / task
     if not (folder := work / f"{task}-data").exists():
@@ -76,7 +81,8 @@ def data_for(task: str, data: Path, work: Path) -> Path:
         elif task == "lesion":
             write_lesion_manifest(data, folder)
         else:
-            DataGenerator(partial(make_well, backgrounds=real_backgrounds(data)), _WELLS)(folder)
+            backgrounds = real_backgrounds(data) if on_real_backgrounds else ()
+            DataGenerator(partial(make_well, backgrounds=backgrounds), _WELLS)(folder)
     return folder
 
 
@@ -94,9 +100,11 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--minutes", type=float, required=True)
+    parser.add_argument("--real_backgrounds", action="store_true", help="for generated wells")
     options = parser.parse_args()
     task, run_dir = options.task, options.work / options.task
-    places = {"dataset_dir": data_for(task, options.data, options.work), "run_dir": run_dir}
+    dataset = data_for(task, options.data, options.work, options.real_backgrounds)
+    places = {"dataset_dir": dataset, "run_dir": run_dir}
     print(bundle("train", task, max_minutes=options.minutes, **places, **OPTIONS[task]).output)
     pack(run_dir, Path(__file__).parents[1] / "bundles" / task / "models")
 

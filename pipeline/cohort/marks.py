@@ -9,6 +9,7 @@ from typing import Any
 
 from oncoseg.imaging import InputError
 from oncoseg.imaging.errors import reading_file
+from oncoseg.imaging.label_mapping import name_key
 from oncoseg.imaging.marks import Mark
 from oncoseg.pipeline.cohort.cases import Case, updated, used
 from oncoseg.pipeline.runtime.storage import read_json
@@ -17,18 +18,19 @@ from oncoseg.pipeline.runtime.tables import read_table
 MARKUPS = ".mrk.json"
 _POINTS = (("x1", "y1", "z1"), ("x2", "y2", "z2"))
 _SHORTEST_LINE_MM = 1.0
+_PLAIN = str.maketrans(",\u2212", ".-")
 _NO_MARK = "it has no mark"
 
 
 def as_mark(points: Sequence[Sequence[Any]], name: str, origin: str) -> Mark:
     """A line with no length is a click."""
     try:
-        numbers = [tuple(float(str(value).replace(",", ".")) for value in own) for own in points]
+        numbers = [tuple(float(str(value).translate(_PLAIN)) for value in own) for own in points]
     except ValueError:
         numbers = []
     is_whole = all(len(own) == 3 and all(map(math.isfinite, own)) for own in numbers)
     if not (is_whole and len(numbers) in (1, 2)):
-        raise InputError(f"{origin} is not one or two points of three numbers. Correct it.")
+        raise InputError(f"{origin} is no point or line, with three numbers a point. Correct it.")
     is_click = math.dist(numbers[0], numbers[-1]) < _SHORTEST_LINE_MM
     return Mark(tuple(numbers[: 1 if is_click else 2]), name, origin)
 
@@ -41,8 +43,8 @@ def with_marks(
         raise InputError(f"--marks {source} does not exist. Check the path.")
     names: dict[str, list[Case]] = defaultdict(list)
     for case in used(cases):
-        for name in {case.name, f"{case.name}_image", case.image.name}:
-            names[name.casefold()].append(case)
+        for key in {*map(name_key, (case.name, f"{case.name}_image", case.image.name))}:
+            names[key].append(case)
     found: dict[str, list[Mark]] = defaultdict(list)
     faults = []
     if source and source.is_file() and not source.name.lower().endswith(".json"):
@@ -50,7 +52,7 @@ def with_marks(
     else:
         entries = _markups(source, scans, names)
     for name, points, title, origin in entries:
-        owners = names.get(name.replace("\\", "/").casefold(), [])
+        owners = names.get(name_key(name.replace("\\", "/")), [])
         try:
             if len(owners) != 1:
                 raise InputError(
@@ -88,7 +90,7 @@ def _markups(
     for file in sorted(search(f"[!.]*{MARKUPS}", case_sensitive=False)) if is_searched else [root]:
         path = file.relative_to(folder).as_posix()[: -len(MARKUPS)]
         ends = [at for at, letter in enumerate(f"{path}/") if letter in "_/"]
-        name = next((path[:at] for at in ends[::-1] if path[:at].casefold() in names), None)
+        name = next((path[:at] for at in ends[::-1] if name_key(path[:at]) in names), None)
         if not (name or source or root.is_dir()):
             continue  # Of another scan beside the one that was given.
         title = path[len(name) + 1 :] if name else ""
@@ -113,7 +115,6 @@ def _in_markups(markups: Sequence[Any], title: str) -> Iterator[tuple[Any, str]]
             yield from (
                 ([at], own.get("label", "")) for at, own in zip(points, placed, strict=True)
             )
-        elif markup["type"] == "Line":
-            yield points if len(points) == 2 else [], markup.get("name") or title
         else:
-            raise ValueError(f"it holds a {markup['type']}, which is no line or list of points")
+            is_line = markup["type"] == "Line" and len(points) == 2
+            yield points if is_line else [], markup.get("name") or title
