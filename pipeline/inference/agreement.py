@@ -16,7 +16,7 @@ from oncoseg.transforms.base import Data
 _FACTORS = {2: 0.7, 3: 0.8}  # By the axes. The networks learn that much change of scale.
 _SIDES = {2: 512, 3: 80}  # Of a window, on the working grid.
 _WINDOWS = 2
-_GOOD_DICE, _MOST_FLAGGED, _MARGIN = 0.7, 0.07, 0.1
+_GOOD_DICE, _MOST_FLAGGED, _MARGIN = 0.8, 0.07, 0.1
 _LIMITS = (0.5, 0.93)
 
 
@@ -32,7 +32,12 @@ def agreement(predictor: Predictor, predicted: Data) -> float:
         both = (logits[:, *box], _predict_copy(predictor, window))
         grid: Data = {"image": window, "scan": window}
         masks = (predictor.mask(grid | {"pred": with_meta_of(window, own)}) for own in both)
-        pairs.append([mask.voxels.ravel("F") for mask in masks])
+        first, second = (mask.voxels for mask in masks)
+        if (
+            marked.ndim == 3
+        ):  # Shrinking blurs the copy, so a filter may drop its only lesion whole.
+            second = np.where((second == 0) & (both[1].numpy() > 0).any(0), first, second)
+        pairs.append([first.ravel("F"), second.ravel("F")])
     first, second = np.hstack(pairs)
     total = np.count_nonzero(first) + np.count_nonzero(second)
     return 2 * int(np.count_nonzero((first == second) & (first > 0))) / total if total else 1.0
@@ -40,8 +45,8 @@ def agreement(predictor: Predictor, predicted: Data) -> float:
 
 def least_agreement(agreements: Sequence[float], dices: Sequence[float]) -> float:
     """What nearly all good masks of the validation cases reach. A few cases get a wider margin."""
-    good = np.array(agreements)[np.array(dices) >= min(_GOOD_DICE, float(np.median(dices)))]
-    least = np.quantile(good, _MOST_FLAGGED, method="lower") - _MARGIN / len(good)
+    good = np.array(agreements)[np.array(dices) >= min(_GOOD_DICE, float(np.quantile(dices, 0.75)))]
+    least = np.quantile(good, _MOST_FLAGGED) - _MARGIN / len(good)
     return round(float(np.clip(least, *_LIMITS)), 3)
 
 

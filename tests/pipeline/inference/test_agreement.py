@@ -45,3 +45,7 @@ def test_the_limit_spares_good_masks_and_ignores_bad_ones():
     least = least_agreement([*good, *[0.2] * 30], [0.9] * 100 + [0.3] * 30)
     assert 0.02 < np.mean(good < least) <= 0.1
     assert least_agreement([0.9], [0.7]) == 0.8
+
+
+def test_a_weak_models_poor_masks_do_not_lower_the_limit():
+    assert least_agreement([0.3] * 14 + [0.85] * 6, [0.55] * 14 + [0.75] * 6) > 0.8

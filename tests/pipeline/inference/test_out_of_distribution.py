@@ -20,13 +20,12 @@ def test_unfamiliar_scans_are_flagged_everywhere_and_still_segmented(trained, tm
     save(tmp_path / "in/bright.nrrd", SCAN + 150, SPACING)
     command("inference", run_dir=trained, input=tmp_path / "in", output_dir=tmp_path / "out")
     flags = {row["case"]: row["flags"] for row in rows(tmp_path / "out/cases.csv")}
-    assert "training" not in flags["alike"]
+    assert not flags["alike"]
     for case, trait in (("thick", "slice spacing"), ("crop", "width"), ("bright", "soft tissue")):
         assert trait in flags[case]
         assert (tmp_path / f"out/{case}_seg.nrrd").exists()
-    flagged = 3 + ("agreement" in flags["alike"])  # So brief a training may give unsteady masks.
     for text in (capsys.readouterr().out, (tmp_path / "out/report.html").read_text()):
-        assert f"{flagged} of 4 inputs are flagged" in text
+        assert "3 of 4 inputs are flagged" in text
         assert "slice spacing in mm is 12" in text
 
 
