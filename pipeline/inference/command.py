@@ -15,13 +15,14 @@ from oncoseg.pipeline.cohort.manifest import TABLE_SUFFIXES, find_manifest, from
 from oncoseg.pipeline.cohort.marks import with_marks
 from oncoseg.pipeline.cohort.names import NamedFile, case_names
 from oncoseg.pipeline.cohort.pairing import pair
+from oncoseg.pipeline.cohort.records import load_records
 from oncoseg.pipeline.cohort.versions import ending_of
 from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.config.settings import InferenceSettings
 from oncoseg.pipeline.config.task import Task
 from oncoseg.pipeline.inference.job import InferenceJob
 from oncoseg.pipeline.inference.model import TrainedModel
-from oncoseg.pipeline.inference.outputs import Outputs
+from oncoseg.pipeline.inference.outputs import Outputs, source_of
 from oncoseg.pipeline.inference.regions import with_regions
 from oncoseg.pipeline.runtime.progress import say
 from oncoseg.pipeline.runtime.tables import MissingColumnsError
@@ -38,6 +39,9 @@ def segment(config: Config) -> list[Row]:
     faults: list[str] = []
     if config.task.takes_marks:
         cases, faults = with_marks(cases, settings.marks, settings.input)
+        # A scan that was marked for an earlier batch keeps that result.
+        done = {own.source for own in load_records(settings.outputs.output_dir) if own.marks}
+        cases = [case for case in cases if case.marks or source_of(case) not in done]
     model = TrainedModel.of(config)
     cases = [case.with_planes(settings.planes.choice(model.run.planes)) for case in cases]
     return InferenceJob(Outputs(model, settings.outputs), cases, faults).run()

@@ -102,8 +102,8 @@ def test_a_bad_row_is_an_error_for_that_row_alone(segment, scan, tmp_path):
 def test_a_correction_keeps_the_lesions_name_when_another_batch_comes(segment, scan, tmp_path):
     segment(marks=table(tmp_path, "A,38,50,118,,,,small"))
     save(tmp_path / "out/A_seg.nrrd", SMALL.astype(np.uint8), SPACING, ORIGIN, "RAI")
-    other = shutil.copy(scan, tmp_path / "B.nrrd")
-    segment(input=other, marks=table(tmp_path, "B,38,50,118,,,,other"))
+    shutil.copy(scan, scan.with_name("B.nrrd"))
+    segment(marks=table(tmp_path, "B,38,50,118,,,,other"))
     first = rows(tmp_path / "out/measurements.csv")[0]
     assert (first["name"], float(first["volume_ml"])) == (
         "small",
