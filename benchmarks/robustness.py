@@ -31,7 +31,6 @@ class Benchmark:
     work: Path
 
     def nuclei(self) -> Figures:
-        """The bundle has no weights until `benchmarks.builtin` has trained them."""
         return self._score("nuclei", data_for("nuclei", self.data, self.work), "nuclei")
 
     def colorectal(self) -> Figures:

@@ -45,7 +45,7 @@ def load_run(folder: Path, option: str = "--run_dir", fold: int = 0) -> ModelSpe
             raise InputError(
                 f"{option} {folder} is not a run folder: it has no {RECIPE}. "
                 "Give the folder that train.json wrote, or the zip that export.json wrote. "
-                f"For the model in the colorectal or spheroid bundle, give {option} {BUILTIN}."
+                f"For the model that comes with a 2D bundle, give {option} {BUILTIN}."
             )
         content = read_json(files / RECIPE)
     version = content.pop("format_version", None) if isinstance(content, dict) else None

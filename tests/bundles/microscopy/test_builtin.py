@@ -12,12 +12,13 @@ from oncoseg.imaging.errors import InputError
 from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.evaluation.metrics import dice
 from oncoseg.pipeline.runtime.storage import read_json, write_json
+from oncoseg.pipeline.synthetic.fields import make_field
 from oncoseg.pipeline.synthetic.wells import make_well
 
 pytestmark = pytest.mark.usefixtures("on_torch")
 
 
-@pytest.mark.parametrize("task", ["colorectal", "spheroid"])
+@pytest.mark.parametrize("task", ["nuclei", "colorectal", "spheroid"])
 def test_each_is_small_and_finished(task):
     assert sum(file.stat().st_size for file in (BUNDLES / task / "models").iterdir()) < 12e6
     assert not [
@@ -37,6 +38,18 @@ def test_the_spheroids_are_the_same_at_six_times_the_magnification():
         result = model.segment(image)
         assert dice(truth > 0, result.mask > 0) > 0.85
         assert len(result.measurements) == len(np.unique(truth)) - 1
+
+
+def test_the_nuclei_are_the_same_at_three_times_the_magnification():
+    model, (pixels, numbers) = (
+        api.load("builtin", task="nuclei"),
+        make_field(np.random.default_rng(2), 0),
+    )
+    for factor in (1, 3):
+        image, truth = (own.repeat(factor, 0).repeat(factor, 1) for own in (pixels, numbers))
+        result = model.segment(image)
+        assert dice(truth > 0, result.mask > 0) > 0.85
+        assert len(result.measurements) == pytest.approx(len(np.unique(truth)) - 1, rel=0.15)
 
 
 def test_real_glands_that_it_has_not_learnt_at_two_magnifications(real_data):
