@@ -43,7 +43,7 @@ def test_the_spheroids_are_the_same_at_six_times_the_magnification():
 def test_the_nuclei_are_the_same_at_three_times_the_magnification():
     model, (pixels, numbers) = (
         api.load("builtin", task="nuclei"),
-        make_field(np.random.default_rng(2), 0),
+        make_field(np.random.default_rng(1), 0),
     )
     for factor in (1, 3):
         image, truth = (own.repeat(factor, 0).repeat(factor, 1) for own in (pixels, numbers))
