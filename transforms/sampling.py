@@ -45,18 +45,11 @@ class RandSampled(Randomizable, Transform):
         low = np.clip(np.floor(centre - reach - bend), start, stop - 1).astype(int)
         extent = np.clip(np.ceil(centre + reach + bend) + 1, low + 1, stop).astype(int) - low
         windows = [read_window(data[key], low.tolist(), extent.tolist()) for key in self.keys]
-        source = torch.cat([reverse_axes(window) for window in windows])
-
-        # grid_sample takes positions from -1 to 1, and the array's last axis first.
-        to_window = np.c_[axes, centre - low + 0.5] * 2 / extent[:, None]
-        to_window[:, -1] -= 1
-        grid = torch.from_numpy(to_window).to(source) @ voxel_offsets((*self.size,), source.device)
-        grid = grid.unflatten(1, (*self.size,))
-        if bend.any():
-            grid += self._bends(bend * 2 / extent, source.device)
-        grid = grid.movedim(0, -1)[None]
-        mode = "nearest" if is_on_grid and not bend.any() else "bilinear"
-        sample = functional.grid_sample(source[None], grid, mode, self.outside, False)[0]
+        source = reverse_axes(torch.cat([reverse_axes(window) for window in windows]))
+        to_share = np.c_[axes, centre - low + 0.5] / extent[:, None]
+        shifts = self._bends(bend * 2 / extent, source.device) if bend.any() else None
+        mode = "nearest" if is_on_grid and shifts is None else "bilinear"
+        sample = interpolate(source, to_share, self.size, mode, self.outside, shifts)
         index_map = shift_map(centre - axes @ half)
         index_map[: len(axes), : len(axes)] = axes
         parts = zip(self.keys, sample.split([len(window) for window in windows]), strict=True)
@@ -90,6 +83,26 @@ class RandSampled(Randomizable, Transform):
         self, data: Data, start: np.ndarray, stop: np.ndarray, reach: np.ndarray, is_on_grid: bool
     ) -> np.ndarray:
         raise NotImplementedError
+
+
+def interpolate(
+    source: torch.Tensor,
+    to_share: np.ndarray,
+    size: Sequence[int],
+    mode: str = "bilinear",
+    outside: str = "border",
+    shifts: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """`to_share` takes an offset from the result's centre to a share of the source's extent."""
+    # grid_sample takes positions from -1 to 1, and the array's last axis first.
+    to_grid = 2 * to_share
+    to_grid[:, -1] -= 1
+    grid = torch.from_numpy(to_grid).to(source) @ voxel_offsets((*size,), source.device)
+    grid = grid.unflatten(1, (*size,))
+    if shifts is not None:
+        grid += shifts
+    grid = grid.movedim(0, -1)[None]
+    return functional.grid_sample(reverse_axes(source)[None], grid, mode, outside, False)[0]
 
 
 @lru_cache(maxsize=4)

@@ -12,8 +12,9 @@ from oncoseg.imaging.geometry import box_between, filled, shift_map, spacing_of,
 from oncoseg.imaging.marks import marked_lesion, marks_of
 from oncoseg.imaging.objects import label_components
 from oncoseg.transforms.base import Data
-from oncoseg.transforms.ct.cubes import Cube, interpolate
+from oncoseg.transforms.ct.cubes import Cube
 from oncoseg.transforms.ct.marked_lesions import MARKS
+from oncoseg.transforms.sampling import interpolate
 
 AGREEMENT = "agreement"  # In the data, where the inferer has checked its own logits.
 _SECOND_VIEW = -1.15  # Mirrored on every axis, and wider.

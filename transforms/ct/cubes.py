@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.nn import functional
 
-from oncoseg.imaging.geometry import read_window, reverse_axes
+from oncoseg.imaging.geometry import read_window
 from oncoseg.imaging.resampling import resample
-from oncoseg.transforms.sampling import voxel_offsets
+from oncoseg.transforms.sampling import interpolate, voxel_offsets
 
 FIRST_GUESS_MM = 40.0  # The diameter of a lesion that is known by a click alone.
 _DIAMETER_LIMITS_MM = (4.0, 300.0)
@@ -91,10 +90,3 @@ class Cube(NamedTuple):
         clipped = torch.cat([*windows, (hu - usual) / _CONTRAST_HU]).clamp(-1, 1)
         places = [2 * torch.exp(-to_mark / 2), 1 - 3 * to_middle / size[0]]
         return torch.cat([clipped, *places, torch.full_like(hu, scale)])
-
-
-def interpolate(source: torch.Tensor, to_share: np.ndarray, size: Sequence[int]) -> torch.Tensor:
-    """`to_share` takes an offset from the result's centre to a share of the source's extent."""
-    grid = torch.from_numpy(2 * to_share).to(source) @ voxel_offsets((*size,), source.device) - 1
-    grid = grid.unflatten(1, (*size,)).movedim(0, -1)[None]
-    return functional.grid_sample(reverse_axes(source)[None], grid, "bilinear", "border", False)[0]
