@@ -9,9 +9,11 @@ from typing import Any
 
 from oncoseg.imaging import InputError
 from oncoseg.imaging.errors import reading_file
+from oncoseg.imaging.formats.scan_formats import ScanFormats
 from oncoseg.imaging.label_mapping import name_key
 from oncoseg.imaging.marks import Mark
 from oncoseg.pipeline.cohort.cases import Case, updated, used
+from oncoseg.pipeline.cohort.names import NamedFile
 from oncoseg.pipeline.runtime.storage import read_json
 from oncoseg.pipeline.runtime.tables import read_table
 
@@ -86,12 +88,15 @@ def _markups(
     root, only = source or scans, {case.name for own in names.values() for case in own}
     is_searched = root.is_dir() or source is None
     folder = root if root.is_dir() else root.parent
+    others = (f for f in folder.iterdir() if not f.name.lower().endswith(MARKUPS))
+    beside = {name_key(NamedFile.of(f, folder, ScanFormats.suffixes).bare_stem) for f in others}
     search = folder.rglob if root.is_dir() else folder.glob
     for file in sorted(search(f"[!.]*{MARKUPS}", case_sensitive=False)) if is_searched else [root]:
         path = file.relative_to(folder).as_posix()[: -len(MARKUPS)]
         ends = [at for at, letter in enumerate(f"{path}/") if letter in "_/"]
         name = next((path[:at] for at in ends[::-1] if name_key(path[:at]) in names), None)
-        if not (name or source or root.is_dir()):
+        longer = {name_key(path[:at]) for at in ends if at > len(name or "")}
+        if is_searched and not root.is_dir() and not (name and longer.isdisjoint(beside)):
             continue  # Of another scan beside the one that was given.
         title = path[len(name) + 1 :] if name else ""
         owner = name or (min(only) if len(only) == 1 and not is_searched else path)

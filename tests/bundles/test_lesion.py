@@ -89,6 +89,14 @@ def test_a_table_slicers_markups_and_python_give_the_marked_lesions(segment, run
         model.segment(scan)
 
 
+def test_a_scan_given_alone_does_not_take_the_marks_of_one_with_a_longer_name(segment, scan):
+    shutil.copy(scan, scan.with_name("A_later.nrrd"))
+    save_markups(scan.with_name("A_later.mrk.json"), "Line", LINE, "LPS")
+    save_markups(scan.with_name("A_node.mrk.json"), "Fiducial", [CLICK], "LPS")
+    mask = segment(input=scan)
+    assert (mask[SMALL].any(), mask[LARGE].any()) == (True, False)
+
+
 def test_a_bad_row_is_an_error_for_that_row_alone(segment, scan, tmp_path):
     shutil.copy(scan, scan.with_name("B.nrrd"))
     lines = ("A,38,50,118,,,,", "A,38,-50,118,,,,", "C,38,50,118,,,,", "A,38,50,118,1,,,")
