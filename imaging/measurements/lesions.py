@@ -23,15 +23,16 @@ from oncoseg.imaging.objects import find_objects, label_components
 from oncoseg.imaging.run_lengths import RunLengthLabels
 
 _CENTRE = ("centre_x_mm", "centre_y_mm", "centre_z_mm")
-COLUMNS: tuple[str, ...] = (
+COLUMNS = (
     "lesion",
     "label",
     "volume_ml",
     "longest_axial_diameter_mm",
     *_CENTRE,
     "mean_hu",
+    "sd_hu",
+    "short_axis_mm",
 )
-COLUMNS += ("sd_hu", "short_axis_mm")
 PAPER_SLICES = 96
 _SLACK_MM = 5
 _ANGLES = np.radians(np.arange(0, 180, 2))  # The diameter is then within 0.02 %.

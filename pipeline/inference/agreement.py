@@ -33,9 +33,8 @@ def agreement(predictor: Predictor, predicted: Data) -> float:
         grid: Data = {"image": window, "scan": window}
         masks = (predictor.mask(grid | {"pred": with_meta_of(window, own)}) for own in both)
         first, second = (mask.voxels for mask in masks)
-        if (
-            marked.ndim == 3
-        ):  # Shrinking blurs the copy, so a filter may drop its only lesion whole.
+        # Shrinking blurs the copy, so a filter may drop its only lesion whole.
+        if marked.ndim == 3:
             second = np.where((second == 0) & (both[1].numpy() > 0).any(0), first, second)
         pairs.append([first.ravel("F"), second.ravel("F")])
     first, second = np.hstack(pairs)
