@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from oncoseg.imaging.geometry import Box, bounding_box
+from oncoseg.imaging.geometry import Box, Shape, bounding_box, grow_box
 
 
 class MaskObject(NamedTuple):
@@ -16,6 +16,12 @@ class MaskObject(NamedTuple):
     @property
     def corner(self) -> list[int]:
         return [side.start for side in self.box]
+
+    def with_margin(self, margin: int, shape: Shape) -> MaskObject:
+        """The same object in a larger box, which stays within `shape`."""
+        box = grow_box(self.box, margin, shape)
+        pads = [(a.start - b.start, b.stop - a.stop) for a, b in zip(self.box, box, strict=True)]
+        return MaskObject(box, np.pad(self.inside, pads))
 
 
 def label_components(mask: np.ndarray) -> tuple[np.ndarray, int]:

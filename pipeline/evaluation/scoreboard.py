@@ -20,7 +20,7 @@ from oncoseg.pipeline.config.task import Task
 from oncoseg.pipeline.evaluation import metrics
 from oncoseg.pipeline.evaluation.intervals import AMOUNT, MIN_PATIENTS, SHARE, describe
 from oncoseg.pipeline.evaluation.metrics import BOTH_EMPTY, COUNTS, METRICS, OBJECT_METRICS
-from oncoseg.pipeline.evaluation.volumes import VOLUMES, volume_agreement
+from oncoseg.pipeline.evaluation.volumes import VOLUMES, volume_agreement, volume_differences
 from oncoseg.pipeline.reports.figures import MAX_FIGURES, Figure, draw_case
 from oncoseg.pipeline.runtime.storage import write_json
 from oncoseg.pipeline.runtime.tables import write_csv
@@ -199,5 +199,4 @@ def _draw_volumes(rows: Sequence[Row], summary: Row) -> str | None:
         return None
     from oncoseg.pipeline.reports.curves import draw_bland_altman  # Others are spared matplotlib.
 
-    true, predicted = (np.array([row[name] for row in rows]) for name in VOLUMES)
-    return draw_bland_altman(true, predicted, summary["volumes"])
+    return draw_bland_altman(volume_differences(rows), summary["volumes"])

@@ -10,15 +10,21 @@ VOLUMES = ("true_volume_ml", "predicted_volume_ml")
 _LIMIT_IN_SD = 1.96
 
 
-def volume_agreement(rows: Sequence[Row]) -> Row:
-    """Differences are the prediction less the truth. A percentage is of the mean of the two."""
+def volume_differences(rows: Sequence[Row]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The means of the two, and the prediction less the truth: in ml, and in percent."""
     true, predicted = (np.array([row[name] for row in rows], float) for name in VOLUMES)
-    differences, means = predicted - true, (predicted + true) / 2
-    spread = true.var() + predicted.var() + differences.mean() ** 2
+    means, differences = (predicted + true) / 2, predicted - true
+    shares = differences[means > 0] / means[means > 0]
+    return {"ml": (means, differences), "percent": (means[means > 0], 100 * shares)}
+
+
+def volume_agreement(rows: Sequence[Row]) -> Row:
+    points = volume_differences(rows)
+    differences = points["ml"][1]
+    spread = sum(np.var([row[name] for row in rows]) for name in VOLUMES) + differences.mean() ** 2
     has_spread = len(rows) > 1 and spread > 0
     return {
-        "difference_ml": _limits(differences),
-        "difference_percent": _limits(100 * differences[means > 0] / means[means > 0]),
+        **{f"difference_{unit}": _limits(own) for unit, (_, own) in points.items()},
         "concordance": float(1 - np.mean(differences**2) / spread) if has_spread else None,
     }
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from oncoseg.imaging import ImageSource, InputError, Segmentation
-from oncoseg.imaging.geometry import bounding_box, grow_box
+from oncoseg.imaging.geometry import bounding_box
 from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.imaging.objects import find_objects
 from oncoseg.pipeline.cohort.cases import Case, updated, used
@@ -58,11 +58,7 @@ def within(result: Segmentation, region: np.ndarray) -> Segmentation:
         region[extent] = fill_slices(region[extent])
     for value in result.values():
         for found in find_objects(voxels == value):
-            box = grow_box(found.box, 1, voxels.shape)
-            pads = [
-                (a.start - b.start, b.stop - a.stop) for a, b in zip(found.box, box, strict=True)
-            ]
-            reach = ndimage.maximum_filter(np.pad(found.inside, pads), 3)
-            if not (reach & region[box]).any():
+            box, inside = found.with_margin(1, voxels.shape)
+            if not (ndimage.maximum_filter(inside, 3) & region[box]).any():
                 voxels[found.box][found.inside] = 0
     return result.with_voxels(voxels)

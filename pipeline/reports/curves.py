@@ -4,7 +4,6 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -61,15 +60,10 @@ def draw_range_test(rows: Sequence[Row], suggested: float) -> str:
 
 
 @rc_context(STYLE)
-def draw_bland_altman(true: np.ndarray, predicted: np.ndarray, agreement: Row) -> str:
+def draw_bland_altman(panels: Row, agreement: Row) -> str:
     """In ml, and as percentages, since errors grow with a lesion's size."""
     figure = Figure(figsize=(11, 3.2))
     figure.subplots_adjust(left=0.07, right=0.99, bottom=0.16, top=0.96, wspace=0.2)
-    means, differences = (true + predicted) / 2, predicted - true
-    panels = {
-        "ml": (means, differences),
-        "percent": (means[means > 0], 100 * differences[means > 0] / means[means > 0]),
-    }
     for axes, (unit, points) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         own = agreement[f"difference_{unit}"]
         axes.plot(*points, "o", markersize=4, alpha=0.7)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy import ndimage, special
 
-from oncoseg.imaging.geometry import grow_box, scale_box, voxel_ml, with_meta_of
+from oncoseg.imaging.geometry import scale_box, voxel_ml, with_meta_of
 from oncoseg.imaging.objects import MaskObject, find_objects
 from oncoseg.imaging.resampling import resample_box
 from oncoseg.transforms.base import Data
@@ -43,9 +43,7 @@ class LogitsToMaskd(Thresholdd):
         if mask.shape == logits.shape:
             mask[found.box][found.inside] = value
             return
-        box = grow_box(found.box, 2, logits.shape)
-        pads = [(a.start - b.start, b.stop - a.stop) for a, b in zip(found.box, box, strict=True)]
-        inside = np.pad(found.inside, pads)
+        box, inside = found.with_margin(2, logits.shape)
         probabilities = special.expit(logits[box])
         # The outline lies between the object's voxels and their neighbours, which stay below it.
         rim = np.minimum(probabilities, self.threshold * 0.99) * ndimage.maximum_filter(inside, 3)
