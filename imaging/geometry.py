@@ -9,6 +9,7 @@ from monai.data import MetaTensor
 
 Box = tuple[slice, ...]
 Shape = Sequence[int]
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 GRID_TOLERANCE = 0.1  # In voxels. Positions are stored as rounded text.
 
 

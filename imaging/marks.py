@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from monai.data import MetaTensor
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from oncoseg.imaging.geometry import affine_of, spacing_of, strip_meta, voxel_ml
+from oncoseg.imaging.geometry import LPS_TO_RAS, affine_of, spacing_of, strip_meta, voxel_ml
 from oncoseg.imaging.objects import MaskObject, find_objects
 
-_FLIP = np.array([-1, -1, 1])  # Between LPS and the affines' RAS.
 _ANGLES = np.radians(np.arange(0, 180, 4))
+_NEARLY_LONGEST = 0.92
 _SPECK_ML, _SPECK_SHARE = 0.05, 0.01
 READERS_ERROR = 0.05  # At each end of a line, as a share of its length.
 
@@ -25,14 +27,14 @@ class Mark:
     @classmethod
     def at(cls, places: np.ndarray, image: MetaTensor) -> Mark:
         """The reverse of `places`."""
-        affine = affine_of(image)
-        points = (places / spacing_of(image) @ affine[:3, :3].T + affine[:3, 3]) * _FLIP
+        affine = LPS_TO_RAS @ affine_of(image)
+        points = places / spacing_of(image) @ affine[:3, :3].T + affine[:3, 3]
         return cls(tuple(map(tuple, points.tolist())))
 
     def places(self, image: MetaTensor) -> np.ndarray:
         """Its points in mm along the image's axes, from the first voxel."""
-        affine = affine_of(image)
-        indices = np.linalg.solve(affine[:3, :3], (self.points * _FLIP - affine[:3, 3]).T).T
+        affine = LPS_TO_RAS @ affine_of(image)
+        indices = np.linalg.solve(affine[:3, :3], (self.points - affine[:3, 3]).T).T
         return indices * spacing_of(image)
 
     def lies_in(self, image: MetaTensor) -> bool:
@@ -44,27 +46,32 @@ class Mark:
         return f"{self.origin} lies outside {scan}. Give its points in LPS mm, not RAS or voxels."
 
 
+def is_speck(volumes_ml: ArrayLike) -> np.ndarray:
+    """For each part of one mask, whether it is only a stray mark beside a lesion."""
+    return np.less_equal(volumes_ml, min(_SPECK_ML, _SPECK_SHARE * np.max(volumes_ml, initial=0)))
+
+
 def markable(mask: MetaTensor) -> Iterator[MaskObject]:
-    """The lesions of any channel, but for stray specks beside one."""
+    """The lesions of any channel."""
     found = [*find_objects((strip_meta(mask).numpy() > 0).any(axis=0))]
-    sizes = [np.count_nonzero(each.inside) for each in found]
-    least = min(_SPECK_ML / voxel_ml(mask), _SPECK_SHARE * max(sizes, default=0))
-    return (each for each, size in zip(found, sizes, strict=True) if size > least)
+    volumes = [np.count_nonzero(each.inside) * voxel_ml(mask) for each in found]
+    return compress(found, ~is_speck(volumes))
 
 
-def longest_line(lesion: MaskObject, spacing: np.ndarray) -> np.ndarray:
-    """The ends of its longest axial diameter, in mm from the image's first voxel."""
-    directions, best = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)]), (-1.0, np.zeros((2, 3)))
+def longest_lines(lesion: MaskObject, spacing: np.ndarray, count: int = 1) -> np.ndarray:
+    """Its longest axial diameter, then others nearly as long: ends in mm from the first voxel."""
+    directions, widths, lines = np.c_[np.cos(_ANGLES), np.sin(_ANGLES)], [], []
     rim = lesion.inside & ~ndimage.minimum_filter(lesion.inside, (3, 3, 1), mode="constant")
     for z in range(rim.shape[2]):
         points = np.argwhere(rim[:, :, z]) * spacing[:2]
-        along = points @ directions
-        angle = int(np.argmax(widths := np.ptp(along, axis=0)))
-        if widths[angle] > best[0]:
-            ends = points[[along[:, angle].argmin(), along[:, angle].argmax()]]
-            ends += np.outer((-0.5, 0.5), directions[:, angle] * spacing[:2])
-            best = widths[angle], np.c_[ends, [z * spacing[2]] * 2]
-    return best[1] + lesion.corner * spacing
+        along = directions @ points.T
+        ends = points[np.c_[along.argmin(axis=1), along.argmax(axis=1)]]
+        ends += np.array([[-0.5], [0.5]]) * directions[:, None] * spacing[:2]
+        lines += [*np.insert(ends, 2, z * spacing[2], axis=2)]
+        widths += [*np.ptp(along, axis=1)]
+    long = np.flatnonzero(np.array(widths) >= _NEARLY_LONGEST * max(widths))
+    chosen = [np.argmax(widths), *np.random.default_rng(0).choice(long, count - 1)]
+    return np.array(lines)[chosen] + lesion.corner * spacing
 
 
 def click_places(lesion: MaskObject, spacing: np.ndarray, count: int) -> np.ndarray:
@@ -90,7 +97,7 @@ def marks_of(mask: MetaTensor, kind: str = "line") -> tuple[Mark, ...]:
         if kind == "click":
             places = random.permutation(click_places(lesion, spacing, 32))[:1]
         else:
-            places = misdrawn(longest_line(lesion, spacing), READERS_ERROR, random)
+            places = misdrawn(longest_lines(lesion, spacing)[0], READERS_ERROR, random)
         marks.append(Mark.at(places, mask))
     return tuple(marks)
 

@@ -13,8 +13,14 @@ import torch
 
 from oncoseg.imaging import ImageSource, Row, Segmentation
 from oncoseg.imaging.formats.scans import is_stored_head_first
-from oncoseg.imaging.formats.volumes import LPS_TO_RAS
-from oncoseg.imaging.geometry import affine_of, bounding_box, shift_map, voxel_ml, voxels_of
+from oncoseg.imaging.geometry import (
+    LPS_TO_RAS,
+    affine_of,
+    bounding_box,
+    shift_map,
+    voxel_ml,
+    voxels_of,
+)
 from oncoseg.imaging.labels import Labels, select
 from oncoseg.imaging.marks import Mark
 from oncoseg.imaging.measurements.interface import Description, Measurements

@@ -17,6 +17,8 @@ from oncoseg.transforms.ct.marked_lesions import MARKS
 from oncoseg.transforms.sampling import interpolate
 
 AGREEMENT = "agreement"  # In the data, where the inferer has checked its own logits.
+FLAGS = "flags"  # Likewise: why its mask may be wrong.
+_CUT_OFF = "a lesion may go on past what the model sees around its mark"
 _SECOND_VIEW = -1.15  # Mirrored on every axis, and wider.
 _POSSIBLE_LOGIT = -2.0
 _SETTLED = 0.15  # The change of a click's diameter, as a logarithm, that ends the search.
@@ -36,11 +38,12 @@ class MarkInferer:
         if not (marks or "truth" in data):
             raise InputError("This model segments marked lesions. Give a line or a click.")
         spacing, shape = np.array(spacing_of(image)), np.array(image.shape[1:])
-        parts, agreements = [], []
+        parts, agreements, is_cut = [], [], False
         for places in (mark.places(image) for mark in marks or ()):
             cube = self._find_cube(image, spacing, places, network)
             cubes = [cube, cube._replace(axes=cube.axes * _SECOND_VIEW)]
             views = network(torch.stack([c.view(image, spacing, places, self.size) for c in cubes]))
+            is_cut |= self._reaches_a_face(cubes[1], views[1].cpu(), spacing * (shape - 1))
             start, stop = self._extent(cubes, views.cpu(), spacing, shape)
             first, second = (
                 self._on_scan(*pair, spacing, start, stop)
@@ -55,7 +58,8 @@ class MarkInferer:
         for start, stop, own in parts:
             logits[:, *box_between(start - low, stop - low)].clamp_(min=own)
         pred = with_meta_of(image, logits, shift_map(low.tolist()))
-        return data | {"pred": pred, MARKS: marks, AGREEMENT: min(agreements, default=1.0)}
+        checks: Data = {AGREEMENT: min(agreements, default=1.0), FLAGS: [_CUT_OFF] * is_cut}
+        return data | {"pred": pred, MARKS: marks} | checks
 
     def _find_cube(self, image: Any, spacing: np.ndarray, mark: np.ndarray, network: Any) -> Cube:
         cube = Cube.of(mark)
@@ -70,6 +74,12 @@ class MarkInferer:
             if abs(np.log(np.linalg.norm(cube.axes[:, 0]) / before)) < _SETTLED:
                 break
         return cube
+
+    def _reaches_a_face(self, cube: Cube, view: torch.Tensor, extent_mm: np.ndarray) -> bool:
+        """Of the cube, with the scan going on behind it."""
+        inside = np.argwhere(view[0].numpy() > 0)
+        places = cube.places(inside[(inside % np.subtract(self.size, 1) == 0).any(1)], self.size)
+        return bool(((places > 0) & (places < extent_mm)).all(axis=1).any())
 
     def _extent(
         self, cubes: Sequence[Cube], views: torch.Tensor, spacing: np.ndarray, shape: np.ndarray

@@ -23,6 +23,7 @@ from oncoseg.pipeline.config.settings import ModelSettings
 from oncoseg.pipeline.config.task import Task
 from oncoseg.pipeline.inference.agreement import agreement
 from oncoseg.pipeline.inference.blocks import in_blocks
+from oncoseg.pipeline.inference.marks import FLAGS
 from oncoseg.pipeline.inference.predictor import Predictor
 from oncoseg.pipeline.inference.regions import within
 from oncoseg.pipeline.model.run_folder import (
@@ -158,6 +159,7 @@ class TrainedModel:
         is_local = all(map(components.is_own, steps))
         recipe = self.run.recipe | ({"scale": scale} if scale else {})
         checks: dict[Any, float] = {}
+        doubts: list[str] = []
 
         def predict(part: MetaTensor) -> tuple[Segmentation, list[MetaTensor]]:
             whole = None if part is image.tensor else image.tensor
@@ -165,6 +167,7 @@ class TrainedModel:
             data = data if attempt else predictor.predict(data | {MARKS: image.marks})
             if len(checks) < _BLOCKS_CHECKED and (whole is None or (data["pred"] > 0).any()):
                 checks[*affine_of(part)[::-1, 3]] = agreement(predictor, data)
+            doubts.extend(data.get(FLAGS, ()))
             data = self._with_partners(data, part, whole, scale)
             logits = data["image"] = data["pred"]  # It has the same grid, and the image is let go.
             channels = (with_meta_of(logits, strip_meta(logits)[n, None]) for n in range(maps))
@@ -180,7 +183,7 @@ class TrainedModel:
         first = [checks[corner] for corner in sorted(checks)[:_BLOCKS_CHECKED]]  # Threads race.
         score, least = round(fmean(first or [1]), 3), self.run.flagged_below
         doubt = f"the mask changes when the image is turned and shrunk (agreement below {least:g})"
-        flags = result.flags + [doubt] * (score < least)
+        flags = result.flags + doubts + [doubt] * (score < least)
         return replace(result, flags=flags, agreement=score, scale=scale)
 
     def describe(

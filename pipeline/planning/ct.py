@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from oncoseg.imaging import ImageSource, Row
+from oncoseg.imaging import AERATED_HU, ImageSource, Row
+from oncoseg.imaging.marks import is_speck
 from oncoseg.imaging.measurements.interface import Fingerprint
 from oncoseg.imaging.resampling import working_shape
 from oncoseg.networks.lean import level_strides
@@ -16,7 +17,6 @@ from oncoseg.pipeline.runtime.devices import memory_for_steps
 
 _VOXELS_ACROSS_SMALL_LESION = 10
 _COARSEST_MM = 5.0
-_AERATED_HU = -250
 _CONTRAST_MM = 20
 _NOISY_BELOW_MM = 2.5
 _SOLID_REACH_HU, _AERATED_REACH_HU = 130, 400
@@ -95,7 +95,7 @@ def _diameters(cases: Sequence[Fingerprint]) -> np.ndarray:
     for case in cases:
         for label in dict.fromkeys(lesion["label"] for lesion in case.objects):
             own = np.array([each["volume_ml"] for each in case.objects if each["label"] == label])
-            volumes += own[own > min(0.05, own.max() / 100)].tolist()
+            volumes += own[~is_speck(own)].tolist()
     return np.cbrt(np.array(volumes) * 6000 / math.pi)
 
 
@@ -115,7 +115,7 @@ def _spacing(cases: Sequence[Fingerprint], diameters: np.ndarray) -> Choice:
 
 def _windows(densities: Sequence[float]) -> Choice:
     hu = np.array(densities)
-    solid, aerated = hu[hu >= _AERATED_HU], hu[hu < _AERATED_HU]
+    solid, aerated = hu[hu >= AERATED_HU], hu[hu < AERATED_HU]
     low, high = np.percentile(solid, [5, 95]) if solid.size else (30, 30)
     # Fat outlines most lesions, so the window always reaches below it.
     windows = [[min(round(low - _SOLID_REACH_HU), -140), round(high + _SOLID_REACH_HU)]]
@@ -123,7 +123,7 @@ def _windows(densities: Sequence[float]) -> Choice:
     reason += "One window holds soft tissue and fat."
     if aerated.size:
         windows.append([-1000, round(aerated.max() + _AERATED_REACH_HU)])
-        reason += f" A second holds the {aerated.size} lesions below {_AERATED_HU} HU."
+        reason += f" A second holds the {aerated.size} lesions below {AERATED_HU} HU."
     return Choice(windows, reason)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from nibabel import orientations
 from scipy import ndimage
 
-from oncoseg.imaging.formats.volumes import LPS_TO_RAS, made_by, write_volume
+from oncoseg.imaging.formats.volumes import made_by, write_volume
+from oncoseg.imaging.geometry import LPS_TO_RAS
 from oncoseg.pipeline.synthetic.generation import DataGenerator
 
 _AIR, _LUNG, _FAT, _MUSCLE, _BLOOD, _BONE = -1000, -820, -100, 50, 45, 700

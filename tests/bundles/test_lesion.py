@@ -10,7 +10,7 @@ from scans import ball, command, image, load, rows, save, save_pair
 
 from oncoseg import api
 from oncoseg.imaging.errors import InputError
-from oncoseg.imaging.marks import longest_line, markable, marks_of
+from oncoseg.imaging.marks import longest_lines, markable, marks_of
 from oncoseg.pipeline.evaluation.metrics import dice
 from oncoseg.pipeline.runtime.storage import read_json
 from oncoseg.transforms.ct.cubes import Cube
@@ -147,8 +147,10 @@ def test_a_line_is_the_longest_diameter_and_a_click_lies_inside(angle, spacing):
     along, across = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
     inside = (along / 20) ** 2 + (across / 9) ** 2 + (z / 4) ** 2 < 1
     mask = image(inside.astype(np.uint8), spacing)
-    line = longest_line(next(markable(mask)), np.array(spacing, float))
-    assert np.linalg.norm(line[1] - line[0]) == pytest.approx(40, abs=2.5)
+    lines = longest_lines(next(markable(mask)), np.array(spacing, float), 8)
+    lengths = np.linalg.norm(lines[:, 1] - lines[:, 0], axis=1)
+    assert lengths[0] == pytest.approx(40, abs=2.5)
+    assert 34 < lengths.min() <= lengths.max() < 42.5
     (click,) = marks_of(mask, "click")
     assert inside[*(click.places(mask)[0] / spacing).round().astype(int)]
 

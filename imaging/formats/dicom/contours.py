@@ -12,8 +12,7 @@ from oncoseg.imaging import InputError
 from oncoseg.imaging.formats.dicom.frames import onto_planes, plane_step
 from oncoseg.imaging.formats.limits import require_within_limits
 from oncoseg.imaging.formats.polygons import DECIMALS, crossings, fill
-from oncoseg.imaging.formats.volumes import LPS_TO_RAS
-from oncoseg.imaging.geometry import GRID_TOLERANCE, shift_map
+from oncoseg.imaging.geometry import GRID_TOLERANCE, LPS_TO_RAS, shift_map
 from oncoseg.imaging.label_mapping import Drawn, Segment, Target, implied_values
 
 _PLAIN, _XOR = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"

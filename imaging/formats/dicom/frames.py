@@ -8,8 +8,7 @@ import numpy as np
 import pydicom
 
 from oncoseg.imaging.formats.dicom.index import frame_count
-from oncoseg.imaging.formats.volumes import LPS_TO_RAS
-from oncoseg.imaging.geometry import GRID_TOLERANCE
+from oncoseg.imaging.geometry import GRID_TOLERANCE, LPS_TO_RAS
 from oncoseg.imaging.label_mapping import Slices
 
 _MAX_OFFSET = 0.25  # Of a slice. Positions may be rounded to a tenth of a millimetre.

@@ -20,8 +20,7 @@ from oncoseg.imaging.formats.dicom.frames import (
 from oncoseg.imaging.formats.dicom.index import frame_count
 from oncoseg.imaging.formats.dicom.series import Stack
 from oncoseg.imaging.formats.limits import require_within_limits
-from oncoseg.imaging.formats.volumes import LPS_TO_RAS
-from oncoseg.imaging.geometry import GRID_TOLERANCE, shift_map
+from oncoseg.imaging.geometry import GRID_TOLERANCE, LPS_TO_RAS, shift_map
 from oncoseg.imaging.label_mapping import Segment, SegmentInfo, Target, implied_values
 
 

@@ -10,7 +10,7 @@ from oncoseg.imaging.errors import InputError, reading_file
 from oncoseg.imaging.formats.volumes.itk_files import from_simpleitk, open_metaimage
 from oncoseg.imaging.formats.volumes.nifti_files import open_nifti, write_nifti
 from oncoseg.imaging.formats.volumes.nrrd_files import open_nrrd, write_nrrd
-from oncoseg.imaging.formats.volumes.volume import AIR_HU, LPS_TO_RAS, Volume
+from oncoseg.imaging.formats.volumes.volume import AIR_HU, Volume
 from oncoseg.imaging.label_mapping import SegmentInfo
 
 _OPENERS = {

@@ -10,7 +10,8 @@ import SimpleITK as sitk
 from isal import isal_zlib
 
 from oncoseg.imaging.formats.limits import require_within_limits
-from oncoseg.imaging.formats.volumes.volume import LPS_TO_RAS, Volume, rescaled, three_sides
+from oncoseg.imaging.formats.volumes.volume import Volume, rescaled, three_sides
+from oncoseg.imaging.geometry import LPS_TO_RAS
 
 _BYTES_AT_ONCE = 2**14  # They unpack to 17 MB at most.
 _ZLIB_OR_GZIP = 47

@@ -9,7 +9,8 @@ from isal import igzip
 
 from oncoseg.imaging.formats.limits import require_within_limits
 from oncoseg.imaging.formats.volumes import volume
-from oncoseg.imaging.formats.volumes.volume import LPS_TO_RAS, Volume
+from oncoseg.imaging.formats.volumes.volume import Volume
+from oncoseg.imaging.geometry import LPS_TO_RAS
 
 _UNIT_MM = {"meter": 1000.0, "micron": 0.001}
 

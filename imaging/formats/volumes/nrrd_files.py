@@ -19,7 +19,8 @@ from oncoseg.imaging import InputError, Row
 from oncoseg.imaging.checksums import CHECKSUM_KEY
 from oncoseg.imaging.formats.limits import require_within_limits
 from oncoseg.imaging.formats.volumes import volume
-from oncoseg.imaging.formats.volumes.volume import LPS_TO_RAS, Volume
+from oncoseg.imaging.formats.volumes.volume import Volume
+from oncoseg.imaging.geometry import LPS_TO_RAS
 from oncoseg.imaging.label_mapping import Segment, SegmentInfo
 
 Fields = Mapping[str, Any]

@@ -10,7 +10,6 @@ from oncoseg.imaging import InputError
 from oncoseg.imaging.label_mapping import Segment
 
 AIR_HU = -1000
-LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _BYTES_AT_ONCE = 2**22
 _MAX_SPARE_BYTES = 2**20
 

@@ -14,8 +14,8 @@ from scipy.spatial.transform import Rotation
 
 from oncoseg.imaging.errors import InputError
 from oncoseg.imaging.formats.scans import as_stored, read_scan
-from oncoseg.imaging.formats.volumes import LPS_TO_RAS, made_by, write_volume
-from oncoseg.imaging.geometry import affine_of
+from oncoseg.imaging.formats.volumes import made_by, write_volume
+from oncoseg.imaging.geometry import LPS_TO_RAS, affine_of
 from oncoseg.transforms.loading import LoadScand
 
 ORIENTATIONS = [

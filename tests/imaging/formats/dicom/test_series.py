@@ -15,8 +15,7 @@ from scipy.spatial.transform import Rotation
 from oncoseg.imaging.errors import InputError
 from oncoseg.imaging.formats.dicom.index import find_series
 from oncoseg.imaging.formats.scans import as_stored, read_scan
-from oncoseg.imaging.formats.volumes import LPS_TO_RAS
-from oncoseg.imaging.geometry import affine_of
+from oncoseg.imaging.geometry import LPS_TO_RAS, affine_of
 
 VOXELS = small_pair(0, (14, 13, 13))[0][..., 4:9]
 TILTED = AXES @ np.array([[1, 0, 0], [0, 0.94, -0.342], [0, 0, 1]])
