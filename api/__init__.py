@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from oncoseg.imaging import InputError
 
 if TYPE_CHECKING:
-    from oncoseg.api.model import Model, Segmentation, evaluate, load, train
+    from oncoseg.api.model import Model, Segmentation, evaluate, load, measure, train
 
-__all__ = ["InputError", "Model", "Segmentation", "evaluate", "load", "train"]
+__all__ = ["InputError", "Model", "Segmentation", "evaluate", "load", "measure", "train"]
 
 
 def __getattr__(name: str) -> Any:

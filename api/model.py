@@ -12,7 +12,7 @@ from monai.utils import ensure_tuple
 
 from oncoseg.bundles import BUNDLES, bundle_names
 from oncoseg.imaging import ImageSource, InputError, Row
-from oncoseg.imaging.formats.planes import choose_planes
+from oncoseg.imaging.formats.planes import Frame, choose_planes
 from oncoseg.imaging.labels import Labels
 from oncoseg.pipeline.cohort.marks import as_mark
 from oncoseg.pipeline.config.config import BUILTIN, Config, builtin_model
@@ -68,6 +68,8 @@ class Model:
         *,
         channel: int | str | None = None,
         plane: int | Literal["max"] | None = None,
+        time: int | None = None,
+        position: int | None = None,
     ) -> ImageSource:
         """Read an image once, to `segment` it several times."""
         model, given = self._model, _as_texts({"channel": channel, "plane": plane})
@@ -75,6 +77,7 @@ class Model:
         choice = chosen.choice(model.run.planes)
         if isinstance(image, np.ndarray | sitk.Image):
             return model.task.formats.from_memory(image, spacing, choice.get("channel"))
+        choice |= {"frame": Frame(position, time)} if position or time else {}
         return model.predictor.load(choose_planes(Path(image), choice) or Path(image))
 
     @borrowed_settings()
@@ -85,6 +88,8 @@ class Model:
         *,
         channel: int | str | None = None,
         plane: int | Literal["max"] | None = None,
+        time: int | None = None,
+        position: int | None = None,
         threshold: float | None = None,
         scale: float | None = None,
         region: PathLike | None = None,
@@ -99,14 +104,14 @@ class Model:
         """
         model, formats = self._model, self._model.task.formats
         if not isinstance(loaded := image, ImageSource):
-            loaded = self.open(loaded, spacing, channel=channel, plane=plane)
+            loaded = self.open(
+                loaded, spacing, channel=channel, plane=plane, time=time, position=position
+            )
         if len(marks) and not model.task.takes_marks:
             raise InputError(f"marks are for a model of lesion, not of {self.task}.")
         named = marks.items() if isinstance(marks, Mapping) else (("", own) for own in marks)
         given = (as_mark(_points(own), name, f"The mark {own}") for name, own in named)
         loaded = replace(loaded, marks=tuple(given))
-        if region and not model.task.measurements.are_lesions:
-            raise InputError(f"region is for CT, not for {self.task}. Leave it out.")
         inside = read_region(Path(region), loaded, model.task) if region else None
         scale = scale and parse_option("scale", str(scale))
         result = model.segment(loaded, threshold=threshold, scale=scale, region=inside)
@@ -180,6 +185,13 @@ def evaluate(
     """Score a folder of masks from any program, and return the content of `summary.json`."""
     places = {"predictions": predictions, "dataset_dir": dataset_dir, "output_dir": output_dir}
     return _run(task, "evaluate", places | options)
+
+
+def measure(
+    task: TaskName, dataset_dir: PathLike, output_dir: PathLike = "measurements", **options: Any
+) -> list[dict[str, Any]]:
+    """Do what `measure.json` does, and return the rows of `cases.csv`."""
+    return _run(task, "measure", {"dataset_dir": dataset_dir, "output_dir": output_dir} | options)
 
 
 def _run(task: str, command: str, options: Row) -> Any:

@@ -15,7 +15,7 @@ from monai import metrics
 from monai.metrics.utils import get_edge_surface_distance
 from monai.transforms import ScaleIntensityRanged
 
-from benchmarks import derived_data, derived_images
+from benchmarks import derived_data, derived_images, derived_slides
 from benchmarks.commands import Figures, Finished, bundle, make_parser, run_parts
 from oncoseg.bundles.nuclei.task import NucleiTask
 from oncoseg.imaging.formats.scan_masks import read_scan_mask
@@ -23,10 +23,11 @@ from oncoseg.imaging.formats.scans import read_scan
 from oncoseg.imaging.formats.volumes import open_volume, write_volume
 from oncoseg.pipeline.evaluation.metrics import score_masks
 from oncoseg.pipeline.runtime.process import keep_freed_memory
+from oncoseg.pipeline.runtime.tables import read_table
 from oncoseg.pipeline.synthetic.phantoms import write_phantoms
 from oncoseg.transforms import ScaleHUd
 
-PARTS = ("long_scan", "slide", "cohort", "tiles", "metrics", "scaling")
+PARTS = ("long_scan", "mosaic", "slide", "cohort", "tiles", "metrics", "scaling")
 
 
 @dataclass
@@ -45,12 +46,30 @@ class Benchmark:
                 figures[f"{run.name} x{copies}"] = self._segment("ct3d", run.name)
         return figures
 
-    def slide(self) -> Figures:
+    def mosaic(self) -> Figures:
         figures = {}
         for task in ("nuclei", "colorectal"):
             for side in (6400, 20_000):
                 derived_images.write_mosaic(self.data, task, self._fresh("in"), side)
                 figures[f"{task} {side}"] = self._segment(task, task)
+        return figures
+
+    def slide(self) -> Figures:
+        """Pyramidal slides with a section on a tenth of the glass, and one of its pieces alone."""
+        figures, piece = {}, derived_slides.real_piece(self.data)
+        for shape in ((9000, 9000), (20_000, 15_000), (80_000, 60_000)):
+            places = derived_slides.in_an_ellipse(shape, 0.1) if figures else {(4, 4)}
+            derived_slides.write_slide(self._fresh("in") / "slide.ome.tif", piece, shape, places)
+            folders = {"input": self.work / "in", "output_dir": self._fresh("out")}
+            finished = bundle("inference", "nuclei", run_dir="builtin", **folders)
+            (case,) = read_table(self.work / "out" / "cases.csv")
+            area, count = float(case["tissue_mm2"]), int(case["objects"])
+            figures[str(shape)] = _costs(finished) | {
+                "tissue_mm2": area,
+                "seconds_a_mm2": finished.seconds / area,
+                "pieces": len(places),
+                "nuclei_a_piece": count / len(places),
+            }
         return figures
 
     def cohort(self) -> Figures:
@@ -164,7 +183,7 @@ def _monai_hd95_by_area(
 
 
 def main() -> None:
-    parser = make_parser(__doc__, PARTS, "holds chest/, nuclei/ and colorectal/")
+    parser = make_parser(__doc__, PARTS, "holds chest/, nuclei/, tnbc/ and colorectal/")
     parser.add_argument("--runs", type=Path, required=True, help="holds a run named for each task")
     options = parser.parse_args()
     run_parts(Benchmark(options.data, options.runs, options.work), options, PARTS)

@@ -6,6 +6,7 @@ So a user's correction is never replaced, and a model's untouched output is neve
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from isal.isal_zlib import crc32
@@ -13,6 +14,7 @@ from isal.isal_zlib import crc32
 CHECKSUM_KEY = "oncoseg_checksum"
 UNKNOWN_MODEL = "unknown"
 Content = np.ndarray | bytes | bytearray
+_BYTES_AT_ONCE = 2**24
 _MARK = re.compile(r"(crc32 [\da-f]{8})(?: by (\w+)( learnt)?)?")
 
 
@@ -51,3 +53,11 @@ def checksum_of_parts(parts: Iterable[Content]) -> str:
         buffer = np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else part
         value = crc32(buffer, value)
     return f"crc32 {value:08x}"
+
+
+def checksum_of_file(path: Path, length: int | None = None) -> str:
+    """Of its first `length` bytes. A slide's outlines are too many to read at once."""
+    length = path.stat().st_size if length is None else length
+    with path.open("rb") as file:
+        starts = range(0, length, _BYTES_AT_ONCE)
+        return checksum_of_parts(file.read(min(length - at, _BYTES_AT_ONCE)) for at in starts)

@@ -64,6 +64,10 @@ def box_between(start: np.ndarray, stop: np.ndarray) -> Box:
     return tuple(map(slice, start.tolist(), stop.tolist(), strict=True))
 
 
+def whole_box(shape: Shape) -> Box:
+    return tuple(slice(0, side) for side in shape)
+
+
 def bounding_box(mask: np.ndarray) -> Box | None:
     """The smallest box around the non-zero voxels, or None if there are none."""
     box = [slice(None)] * mask.ndim

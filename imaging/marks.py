@@ -1,12 +1,11 @@
 """A reader's mark on a lesion: a RECIST line or one click. Masks give such marks too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 from monai.data import MetaTensor
-from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from oncoseg.imaging.geometry import LPS_TO_RAS, affine_of, spacing_of, strip_meta, voxel_ml
@@ -46,7 +45,7 @@ class Mark:
         return f"{self.origin} lies outside {scan}. Give its points in LPS mm, not RAS or voxels."
 
 
-def is_speck(volumes_ml: ArrayLike) -> np.ndarray:
+def is_speck(volumes_ml: Sequence[float] | np.ndarray) -> np.ndarray:
     """For each part of one mask, whether it is only a stray mark beside a lesion."""
     return np.less_equal(volumes_ml, min(_SPECK_ML, _SPECK_SHARE * np.max(volumes_ml, initial=0)))
 

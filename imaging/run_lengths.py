@@ -1,6 +1,6 @@
 """Numbered objects as runs of pixels along x. A slide has far fewer runs than pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise, starmap
 
@@ -47,19 +47,40 @@ class RunLengthLabels:
         """Each object's mean of a value that every run has, weighted by the runs' lengths."""
         return np.bincount(self.number - 1, of_runs * self.length) / self.sizes()
 
-    def mean_values(self, image: np.ndarray, power: int = 1) -> np.ndarray:
-        """Each object's sum over the channels, for a mean pixel. `image` is (z, y, x, channel)."""
-        order, sums = np.argsort(self.y, stable=True), np.zeros(len(self.y))
+    def mean_values(
+        self, image: np.ndarray, measure: Callable[[np.ndarray], np.ndarray] = lambda own: own
+    ) -> np.ndarray:
+        """A row for each object. `measure` takes pixels of the (z, y, x, channel) `image`."""
+        order, sums = np.argsort(self.y, stable=True), []
         z, y = np.divmod(self.y[order], image.shape[1])
         bounds = np.flatnonzero(np.diff(np.cumsum(self.length[order]) // _PIXELS_AT_ONCE)) + 1
         for part in starmap(slice, pairwise([0, *bounds, None])):
             x, length = self.x[order[part]], self.length[order[part]]
             firsts = np.cumsum(length) - length
             columns = np.arange(length.sum()) + (x - firsts).repeat(length)
-            values = image[z[part].repeat(length), y[part].repeat(length), columns]
-            values = values if power == 1 else values.astype(float) ** power
-            sums[order[part]] = np.add.reduceat(values, firsts, dtype=float).sum(axis=1)
-        return self.means(sums / self.length)
+            values = measure(image[z[part].repeat(length), y[part].repeat(length), columns])
+            sums.append(np.add.reduceat(values, firsts, dtype=float))
+        own = self.number[order] - 1
+        totals = [np.bincount(own, column) for column in np.vstack(sums).T]
+        return (totals / self.sizes()).T
+
+    def centres(self) -> np.ndarray:
+        """(x, y), from the top left corner of the image."""
+        return np.c_[self.means(self.x + self.length / 2), self.means(self.y + 0.5)]
+
+    def only(self, is_kept: np.ndarray) -> RunLengthLabels:
+        """Those objects, numbered anew."""
+        kept = self._taken(is_kept[self.number - 1])
+        return replace(kept, number=np.cumsum(is_kept, dtype=np.int32)[kept.number - 1])
+
+    def sampled(self, rows: np.ndarray, columns: np.ndarray) -> RunLengthLabels:
+        """On the grid of these rising `rows` and `columns`, to paint. They may repeat."""
+        top, bottom = np.searchsorted(rows, (self.y, self.y + 1))
+        left, right = np.searchsorted(columns, (self.x, self.x + self.length))
+        run = np.repeat(np.arange(len(top)), (bottom - top) * (right > left))
+        y = top[run] + np.arange(len(run)) - np.searchsorted(run, run)
+        shape = (len(rows), len(columns))
+        return RunLengthLabels(self.number[run], y, left[run], (right - left)[run], shape)
 
     def places(self, down: int = 0, right: int | np.ndarray = 0) -> np.ndarray:
         """The runs' starts as rising integers, with a gap between rows and between objects."""

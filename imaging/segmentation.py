@@ -63,6 +63,12 @@ class Segmentation:
         numbers = label_components(self.voxels > 0)[0] if self.instances is None else self.instances
         return numbers if isinstance(numbers, RunLengthLabels) else RunLengthLabels.of(numbers.T)
 
+    def object_values(self, runs: RunLengthLabels) -> np.ndarray:
+        """The label's value of each object of `runs`."""
+        values = np.zeros(runs.count, int)
+        values[runs.number - 1] = self.voxels[runs.x, runs.y]
+        return values
+
     def fingerprint(self, with_objects: bool) -> str:
         """The same in every format, and however the objects are numbered."""
         box = bounding_box(self.voxels.T) or (slice(0, 0),)

@@ -6,5 +6,6 @@ from oncoseg.networks.encoder_decoder import EncoderDecoder, HRNetSeg
 from oncoseg.networks.lean import LeanUNet, MarkedUNet, lean_unet
 from oncoseg.networks.lean_2d import LeanUNet2D
 from oncoseg.networks.losses import TverskyCrossEntropyLoss
+from oncoseg.networks.muon import Muon
 from oncoseg.networks.nuclei_networks import NestedUNet, PlainCNN, PlainUNet, WUNet
 from oncoseg.networks.published_unet import PublishedUNet

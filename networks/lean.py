@@ -87,14 +87,25 @@ class LeanUNet(Traceable):
 
 
 class MarkedUNet(LeanUNet):
-    """Takes the cube of a marked lesion, whose channels hold the windows already."""
+    """Takes the cube of a marked lesion, whose channels hold the windows already.
+
+    With a `faint_gain`, it also sees the contrast to the mark that many times as strongly. A
+    sarcoma may be only 15 HU darker than muscle.
+    """
 
     in_channels = 6
 
-    def __init__(self, *, channels: Sequence[int] = (16, 32, 64, 96)) -> None:
+    def __init__(
+        self, *, channels: Sequence[int] = (16, 32, 64, 96), faint_gain: float = 0
+    ) -> None:
         super().__init__(channels=channels)
-        self.windows = nn.Identity()
-        self.stem = convolution_block(self.in_channels, channels[0])
+        self.windows, self.faint_gain = nn.Identity(), faint_gain
+        self.stem = convolution_block(self.in_channels + (faint_gain > 0), channels[0])
+
+    def forward(self, scaled: torch.Tensor) -> torch.Tensor:
+        if self.faint_gain:
+            scaled = torch.cat([scaled, (scaled[:, 2:3] * self.faint_gain).tanh()], 1)
+        return super().forward(scaled)
 
 
 def lean_unet(

@@ -27,6 +27,7 @@ _IMPORT_SLACK = 1.5  # Imports wait for the disk, too.
 _COMMANDS = {
     "train": "oncoseg.pipeline.training.command:train",
     "inference": "oncoseg.pipeline.inference.command:segment",
+    "measure": "oncoseg.pipeline.inference.measure:measure",
     "evaluate": "oncoseg.pipeline.evaluation.command:evaluate",
     "export": "oncoseg.pipeline.export.command:export",
     "self_test": "oncoseg.pipeline.export.self_test:self_test",

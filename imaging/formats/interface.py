@@ -9,6 +9,7 @@ from monai.data import MetaTensor
 
 from oncoseg.imaging import ImageSource, Row, Segmentation
 from oncoseg.imaging.checksums import Maker
+from oncoseg.imaging.formats.planes import Frame
 from oncoseg.imaging.label_mapping import LabelMapping, Segment
 from oncoseg.imaging.labels import Labels
 
@@ -21,6 +22,10 @@ class Formats[Image: ImageSource](Protocol):
     has_instances: bool = False  # Whether a mask's values number objects, or are classes.
 
     def read_image(self, source: Any) -> Image: ...
+
+    def list_frames(self, path: Path, /) -> dict[Frame, dict[str, str]]:
+        """The cases of a file that holds several, with what it says of each."""
+        return {}
 
     def bytes_needed(self, source: Any) -> int:
         """Roughly, to work on the image. Only its header is read."""

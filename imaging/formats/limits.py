@@ -7,6 +7,8 @@ from oncoseg.imaging.geometry import Shape
 
 MAX_VOXELS = 1_500_000_000
 MAX_PIXELS = 1_000_000_000
+MAX_SLIDE_PIXELS = 250_000_000_000  # These are read a block at a time.
+MAX_FRAMES = 100_000
 MAX_BYTES = 4 * 2**30
 
 

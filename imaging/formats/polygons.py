@@ -1,13 +1,45 @@
 """Between outlines and pixels. A pixel's centre has whole coordinates."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from oncoseg.imaging.geometry import Box, box_between
+from oncoseg.imaging.geometry import Box, Shape, box_between
 
 DECIMALS = 2  # Of a pixel. Points are stored as rounded text.
+
+
+class Region(NamedTuple):
+    """Areas of an image, in pixels from its top left corner. Each is a list of rings."""
+
+    areas: Sequence[Sequence[np.ndarray]]
+    holes: Sequence[Sequence[np.ndarray]] = ()
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        from skimage.measure import points_in_poly
+
+        inside = np.zeros(len(points), bool)
+        for rings, is_area in self._in_order():
+            corners = np.vstack(rings)
+            near = np.flatnonzero(((points >= corners.min(0)) & (points <= corners.max(0))).all(1))
+            if len(near):
+                counts = np.sum([points_in_poly(points[near], ring) for ring in rings], axis=0)
+                inside[near[counts % 2 == 1]] = is_area
+        return inside
+
+    def draw(self, shape: Shape, corner: ArrayLike = 0, step: ArrayLike = 1) -> np.ndarray:
+        """On an (x, y) grid that starts at `corner`, and whose pixels are `step` wide."""
+        drawn = np.zeros(shape, bool, order="F")
+        for rings, is_area in self._in_order():
+            box, inside = fill([np.subtract(ring, corner) / step - 0.5 for ring in rings], shape)
+            drawn[box][inside] = is_area
+        return drawn
+
+    def _in_order(self) -> list[tuple[Sequence[np.ndarray], bool]]:
+        return [(own, True) for own in self.areas] + [(own, False) for own in self.holes]
 
 
 def crossings(ring: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oncoseg.imaging import ImageSource, Row
 from oncoseg.imaging.labels import Labels
@@ -26,6 +26,8 @@ class Measurements:
     statistics: Callable[[ImageSource], dict[str, ImageStatistic]] = lambda _: {}
     require_usable: Callable[[ImageSource], None] = lambda _: None
     classify: Callable[[ImageSource], str | None] = lambda _: None  # Unless a manifest does.
+    density: Callable[[Any, int, Any], Row] = lambda *_: {}  # Of that many objects, in a region.
+    is_one_a_well: bool = False
     are_lesions: bool = False  # Those have volumes and diameters, which are followed up.
 
 

@@ -59,7 +59,7 @@ def measure_lesions(scan: ImageSource, result: Segmentation, labels: Labels) -> 
         middles = (runs.x + (runs.length - 1) / 2, y, z, np.ones(1))
         centres = (to_lps @ [*map(runs.means, middles)])[:3]
         longest, short = _axial_diameters(runs, y, z, to_lps[:3, :2])
-        mean, square = (runs.mean_values(hu.T[..., None], power) for power in (1, 2))
+        mean, square = runs.mean_values(hu.T[..., None], lambda own: own ** np.r_[1.0, 2]).T
         spread = np.sqrt(np.maximum(square - mean**2, 0))
         tables.append(np.c_[sizes, longest, *centres, mean, spread, short])
         names += [name] * len(sizes)

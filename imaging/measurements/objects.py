@@ -1,9 +1,11 @@
 """Each object's size, place and shape. All are measured at once: a slide holds 100,000."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import cv2
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from oncoseg.imaging import ImageSource, Row, Segmentation
 from oncoseg.imaging.geometry import pixels_of
 from oncoseg.imaging.labels import Labels, select
+from oncoseg.imaging.measurements.intensities import image_density, mean_intensities
 from oncoseg.imaging.measurements.interface import Description, Measurements
 from oncoseg.imaging.measurements.scales import grain
 from oncoseg.imaging.objects import label_components
@@ -41,34 +44,43 @@ def describe_image(
 
 
 def measure_objects(
-    image: ImageSource, result: Segmentation, labels: Labels, with_volume: bool = False
+    image: Any, result: Segmentation, labels: Labels, with_volume: bool = False
 ) -> list[Row]:
     """In the order of their numbers. Positions count from the image's top left corner."""
     runs, ids = result.run_lengths(), result.instance_ids
     if not runs.count:
         return []
-    own, y, x, lengths, area = runs.number - 1, runs.y, runs.x, runs.length, runs.sizes()
-    exits = np.hstack([_exits(batch) for batch in runs.batches(_RUNS_AT_ONCE)])
-    values = np.zeros(len(area), int)
-    values[own] = result.voxels[x, y]
     names = {merged[0]: name for name, merged in labels.items()}
-    on_edge = (x == 0) | (y == 0) | (x + lengths == image.shape[0]) | (y == image.shape[1] - 1)
-    pixel_size = image.pixel_size_um
-    true_shape = _sizes(area, exits, pixel_size or (1, 1))
     columns = {
-        "object": np.arange(1, len(area) + 1) if ids is None else ids,
-        "label": np.array([names[value] for value in values.tolist()]),
-        **_named(_sizes(area, exits, (1, 1)), ("px", "px", "px", "px"), with_volume),
-        "area_px": area,
+        "object": np.arange(1, runs.count + 1) if ids is None else ids,
+        "label": np.array([names[value] for value in result.object_values(runs).tolist()]),
+        **shape_columns(runs, image.pixel_size_um, with_volume),
+        **mean_intensities(image, runs),
+    }
+    return as_rows(columns)
+
+
+def shape_columns(
+    runs: RunLengthLabels, pixel_size: Any, with_volume: bool, step: tuple[float, ...] = (1, 1)
+) -> dict[str, np.ndarray]:
+    """A pixel of the `runs` is `step` of the image's own, which have the `pixel_size` in µm."""
+    y, x, area, (height, width) = runs.y, runs.x, runs.sizes(), runs.shape
+    exits = np.hstack([_exits(batch) for batch in runs.batches(_RUNS_AT_ONCE)])
+    on_edge = (x == 0) | (y == 0) | (x + runs.length == width) | (y == height - 1)
+    true_shape = _sizes(area, exits, (*np.multiply(pixel_size or 1, step),))
+    return {
+        **_named(_sizes(area, exits, step), ("px", "px", "px", "px"), with_volume),
+        "area_px": np.round(area * math.prod(step)).astype(int),
         "circularity": np.minimum(4 * math.pi * true_shape[0] / true_shape[2] ** 2, 1),
         "solidity": area / _hull_areas(runs),
-        "centre_x_px": runs.means(x + lengths / 2),
-        "centre_y_px": runs.means(y + 0.5),
-        "mean_intensity": runs.mean_values(pixels_of(image.tensor)[None]) / image.channel_count,
-        "touches_edge": np.bincount(own[on_edge], minlength=len(area)) > 0,
+        **dict(zip(("centre_x_px", "centre_y_px"), (runs.centres() * step).T, strict=True)),
+        "touches_edge": np.bincount(runs.number[on_edge] - 1, minlength=len(area)) > 0,
         **(_named(true_shape, ("um2", "um", "um", "um3"), with_volume) if pixel_size else {}),
     }
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+
+
+def as_rows(columns: Mapping[str, Any]) -> list[Row]:
+    rows = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
@@ -116,11 +128,14 @@ def _hull_areas(runs: RunLengthLabels) -> np.ndarray:
     return (np.abs(doubled) + boundary) / 2 + 1
 
 
-OBJECTS = Measurements(_COLUMNS, ("area_px", "area_um2"), measure_objects, describe_image)
+OBJECTS = Measurements(
+    _COLUMNS, ("area_px", "area_um2"), measure_objects, describe_image, density=image_density
+)
 GLANDS = replace(OBJECTS, describe=partial(describe_image, with_grain=True))
 SPHERES = replace(
     OBJECTS,
     columns=(*_COLUMNS, "volume_px"),
     size_columns=(*OBJECTS.size_columns, "volume_px", "volume_um3"),
     measure=partial(measure_objects, with_volume=True),
+    is_one_a_well=True,
 )

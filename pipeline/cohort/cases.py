@@ -9,7 +9,7 @@ from typing import Any
 from oncoseg.imaging import Row
 from oncoseg.imaging.checksums import USER, Maker
 from oncoseg.imaging.formats.dicom.index import Series
-from oncoseg.imaging.formats.planes import Planes, choose_planes
+from oncoseg.imaging.formats.planes import WHOLE_FILE, Frame, Planes, choose_planes
 from oncoseg.imaging.marks import Mark
 from oncoseg.imaging.measurements.interface import Fingerprint
 from oncoseg.pipeline.cohort.identity import CaseId
@@ -30,7 +30,7 @@ class Case:
     who: CaseId = field(default_factory=CaseId)
     split: str = ""
     left_out: str = ""  # The reason, if training does not use it.
-    attributes: dict[str, str] = field(default_factory=dict)  # Its class, well and time.
+    attributes: dict[str, str] = field(default_factory=dict)  # Its class, well, time and so on.
     part: Series | Planes | None = None  # What to read, where the path alone does not say.
     region: Path | None = None  # A mask of where to look.
     marks: tuple[Mark, ...] = ()
@@ -53,7 +53,18 @@ class Case:
     def source(self) -> Source:
         return self.part or self.image
 
+    @property
+    def frame(self) -> Frame:
+        return self.part.frame if isinstance(self.part, Planes) else WHOLE_FILE
+
+    @property
+    def file_name(self) -> str:
+        """Its name, less what its frame adds."""
+        return self.name.removesuffix(self.frame.suffix)
+
     def with_planes(self, choice: Mapping[str, Any]) -> Case:
+        if isinstance(self.part, Planes):
+            return replace(self, part=replace(self.part, **choice))
         return replace(self, part=self.part or choose_planes(self.image, choice))
 
     def row(self) -> Row:
@@ -63,7 +74,7 @@ class Case:
             "reason": self.left_out,
             **({"patient_from": self.who.rule.value} if self.patient else {}),
             **({"time_point": self.who.time_point} if self.who.time_point else {}),
-            **self.attributes,
+            **{name: text for name, text in self.attributes.items() if name != "patient"},
             **self.fingerprint.columns,
             **({"notes": "; ".join(self.notes)} if self.notes else {}),
         }

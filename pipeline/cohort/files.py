@@ -2,12 +2,18 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from oncoseg.imaging.formats.dicom.index import DICOM_SUFFIXES, Series, find_series, only_scan
+from oncoseg.imaging.formats.dicom.index import (
+    DICOM_SUFFIXES,
+    Series,
+    find_series,
+    only_scan,
+    slide_series,
+)
 from oncoseg.imaging.formats.micrographs.outline_files import is_outline_file
 from oncoseg.imaging.formats.volumes import SCAN_SUFFIXES
 from oncoseg.pipeline.cohort.names import NamedFile
@@ -42,6 +48,8 @@ def list_files(root: Path, suffixes: Sequence[str]) -> Listing:
         files += [_name(series, root, scans_in[series.folder]) for series in found]
         others = [path for path in others if not path.name.lower().endswith(DICOM_SUFFIXES)]
     else:
+        files, scans = _with_dicom_slides(files)
+        others += scans
         outlines = (NamedFile.of(path, root, ()) for path in others if is_outline_file(path))
         files += [replace(file, is_outlines=True) for file in outlines]
     derived = [file for file in files if _DERIVED.search(file.stem)]
@@ -70,11 +78,35 @@ def one_image(path: Path, root: Path, suffixes: Sequence[str]) -> NamedFile:
 
 def _is_single(path: Path, suffixes: Sequence[str]) -> bool:
     name = path.name.lower()
-    return name.endswith(tuple(suffixes)) and not name.endswith(DICOM_SUFFIXES)
+    return name.endswith(tuple(suffixes)) and not (
+        _reads_dicom(suffixes) and name.endswith(DICOM_SUFFIXES)
+    )
 
 
 def _reads_dicom(suffixes: Sequence[str]) -> bool:
-    return DICOM_SUFFIXES[0] in suffixes
+    """As scans. A DICOM slide is opened through any one of its files."""
+    return SCAN_SUFFIXES[0] in suffixes
+
+
+def _with_dicom_slides(files: Sequence[NamedFile]) -> tuple[list[NamedFile], list[Path]]:
+    """A slide has a file for each level, and is named after a folder that holds it alone.
+
+    Also returns the DICOM files that are no slide.
+    """
+    slides: dict[tuple[Path, str], list[NamedFile]] = defaultdict(list)
+    kept, others = [], []
+    for file in files:
+        if file.path.suffix.lower() != ".dcm":
+            kept.append(file)
+        elif series := slide_series(file.path):
+            slides[file.path.parent, series].append(file)
+        else:
+            others.append(file.path)
+    counts = Counter(folder for folder, _ in slides)
+    for (folder, _), (first, *levels) in slides.items():
+        named = replace(first, folders=first.folders[:-1], stem=folder.resolve().name)
+        kept.append(named if levels and counts[folder] == 1 else first)
+    return kept, others
 
 
 def _name(series: Series, root: Path, scans_beside: int) -> NamedFile:

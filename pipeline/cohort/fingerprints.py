@@ -30,9 +30,7 @@ def read_case(
     """The image and its true mask, and the case with what they show of it."""
     assert case.masks
     image = task.formats.read_image(case.source)
-    truth = case.masks.read(lambda path: task.formats.read_mask(path, image, mapping), task.formats)
-    if task.parts_objects:
-        _refuse_inverted(truth)
+    truth = read_truth(case, image, task, mapping)
     notes = [*dict.fromkeys(image.notes + truth.notes)]
     if truth.white == "ignored":
         notes.append("255 beside other values is ignored (--labels can ask for it)")
@@ -42,6 +40,14 @@ def read_case(
     attributes = ({"class": kind} if kind else {}) | case.attributes
     masks = Versions((), {truth.file or case.masks.file: truth.maker})
     return replace(case, masks=masks, notes=(*notes,), attributes=attributes), image, truth
+
+
+def read_truth(case: Case, image: ImageSource, task: Task, mapping: LabelMapping) -> Segmentation:
+    assert case.masks
+    truth = case.masks.read(lambda path: task.formats.read_mask(path, image, mapping), task.formats)
+    if task.parts_objects:
+        _refuse_inverted(truth)
+    return truth
 
 
 def fingerprint_cases(

@@ -9,6 +9,7 @@ from typing import Any
 from oncoseg.imaging import InputError
 from oncoseg.pipeline.cohort.cases import Case, updated
 from oncoseg.pipeline.cohort.files import list_files
+from oncoseg.pipeline.cohort.frames import frames_of, with_frame, with_slides_in_parts
 from oncoseg.pipeline.cohort.identity import identify
 from oncoseg.pipeline.cohort.manifest import MANIFEST, find_manifest, from_manifest, refuse_deeper
 from oncoseg.pipeline.cohort.names import NamedFile, case_names
@@ -27,12 +28,17 @@ def find_cases(root: Path, task: Task, group_pattern: str | None = None) -> list
         raise InputError(f"--dataset_dir {root} is not a folder. Check the path.")
     unread: dict[NamedFile, str] = {}
     if manifest := find_manifest(root):
-        images, cases = from_manifest(manifest, task.formats.suffixes, ("image", "label"))
+        listed = zip(
+            *from_manifest(manifest, task.formats.suffixes, ("image", "label")), strict=True
+        )
+        framed = [(own, case) for file, case in listed for own in frames_of(file, task)]
+        images, cases = [own for own, _ in framed], [case for _, case in framed]
         cases = [replace(c, masks=_listed_versions(c.label, task)) if c.label else c for c in cases]
     else:
         found = list_files(root, task.formats.suffixes)
         refuse_deeper(root, found.paths)
-        pairs, unread = pair(found.files), found.unread
+        files = [own for f in found.files for own in ([f] if f.is_label else frames_of(f, task))]
+        pairs, unread = pair(files), found.unread
         images = list(pairs)
         cases = [Case("", f.path, _versions(f, pairs[f], task), split=f.split) for f in images]
     if not any(case.label for case in cases):
@@ -47,7 +53,16 @@ def find_cases(root: Path, task: Task, group_pattern: str | None = None) -> list
     identities = identify(images, names, given, telling, group_pattern)
     known = zip(cases, images, names, identities, classes, strict=True)
     cases = [
-        replace(case, name=name, who=who, part=file.series, attributes=own | case.attributes)
+        with_frame(
+            replace(
+                case,
+                name=name,
+                who=who,
+                part=file.series or case.part,
+                attributes=own | case.attributes,
+            ),
+            file,
+        )
         for case, file, name, who, own in known
     ]
     cases = [case if case.label else replace(case, left_out="no mask") for case in cases]
@@ -59,7 +74,8 @@ def cases_of(
 ) -> list[Case]:
     """`planes` are a run's, which the user's own choice replaces."""
     cases, choice = find_cases(root, task, settings.group_pattern), settings.planes.choice(planes)
-    return without_unreviewed([case.with_planes(choice) for case in cases], settings)
+    cases = without_unreviewed([case.with_planes(choice) for case in cases], settings)
+    return with_slides_in_parts(cases, task)
 
 
 def without_unreviewed(cases: Sequence[Case], settings: CohortSettings) -> list[Case]:

@@ -1,11 +1,13 @@
 """A manifest, as spreadsheets save it on any system."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from oncoseg.imaging import InputError, Row
+from oncoseg.imaging.formats.micrographs.ome import UNIT_UM
+from oncoseg.imaging.formats.planes import Planes
 from oncoseg.imaging.label_mapping import name_key
 from oncoseg.pipeline.cohort.cases import SPLITS, Case
 from oncoseg.pipeline.cohort.files import one_image
@@ -24,6 +26,19 @@ _NUMBER = r"[\W_]*(id|no|number|name)?\.?"
 _PATIENT = re.compile(rf"(patient|pat|subject|participant|donor|animal|mouse){_NUMBER}")
 _SPECIMEN = re.compile(rf"(specimen|slide|sample|case){_NUMBER}")
 _TIME = re.compile(r"(time[\W_]?point|time|date|(day|hour|week|minute)s?)(?:[\W_]+(\w+)\W*)?")
+_PIXEL_SIZE = re.compile(
+    r"(?:pixel[\W_]?size|mpp|(?:um|\u00b5m|\u03bcm|microns?)[\W_]*(?:per)?[\W_]*(?:px|pixel))"
+    r"(?:[\W_]+(?:in\W+)?([^\W\d_xyz]+)(?:/\w+)?\W*)?"
+)
+_READ = re.compile(r"image|label|split|class|well|patient|column \d+", re.IGNORECASE)
+_RESULT = re.compile(
+    r"case|status|reason|notes|flags|message|name|curve|scale|agreement|position|elapsed|solidity"
+    r"|objects?|lesions?|images|wells|scans|slices|dice|iou|precision|recall|accuracy|hd95"
+    r"|circularity|(objects|lesions)_\w+|(mean|sd|centre|true|predicted|relative|first|last)_\w+"
+    r"|(area|volume|perimeter|width|height|grain|tissue|pixel|thickness|\w+_(axis|diameters?))_(px|[um]m[23]?|ml)"
+    r"|surface_dice|count_error|false_positives|touches_edge|trained_on|patient_from|time_point",
+    re.IGNORECASE,
+)
 
 
 def find_manifest(folder: Path) -> Path | None:
@@ -52,8 +67,10 @@ def from_manifest(
 ) -> tuple[list[NamedFile], list[Case]]:
     """`columns` are those that it must have, and whose files must exist."""
     images, cases, finder = [], [], _Finder(manifest)
+    spelt = read_table(manifest, columns, keep_case=True)
     rows = read_table(manifest, columns)
-    for row, patient in zip(rows, _patients(rows, manifest), strict=True):
+    is_2d = ".png" in suffixes
+    for row, cells, patient in zip(rows, spelt, _patients(rows, manifest), strict=True):
         if not row["image"]:
             raise InputError(f"{manifest} has no image in the row {[*row.values()]}. Correct it.")
         paths = {name: finder.find(row[name]) for name in columns if row[name]}
@@ -61,12 +78,14 @@ def from_manifest(
         split = checked_split(row.get("split") or image.split, manifest)
         well = row.get("well") and "/".join(filter(None, (row.get("plate"), row["well"])))
         given = {"class": row.get("class"), "well": well, "time": _time(row)}
-        if "well" not in row and given["time"]:
+        if "patient" in row or ("well" not in row and given["time"]):
             given["patient"] = patient
-        attributes = {name: text for name, text in given.items() if text}
+        attributes = {name: text for name, text in (given | _own_cells(cells)).items() if text}
+        size = _pixel_size_um(row, manifest) if is_2d else None
+        part = Planes(image.path, pixel_size_um=size) if size else None
         who = CaseId(patient, Rule.MANIFEST, attributes.get("time", ""))
         masks = Versions((paths["label"],), {}) if "label" in paths else None
-        cases.append(Case("", image.path, masks, who, split, attributes=attributes))
+        cases.append(Case("", image.path, masks, who, split, attributes=attributes, part=part))
     return images, cases
 
 
@@ -98,10 +117,36 @@ def _patients(rows: Sequence[Row], manifest: Path) -> list[str]:
     return [spellings.setdefault(name_key(row[column]), row[column]) for row in rows]
 
 
+def _own_cells(cells: Row) -> dict[str, str]:
+    """The user's own columns, which go into the tables of results. None takes a result's name."""
+    time = _time_header(name.lower() for name in cells)
+    used = time and time.string
+    own = {n: text for n, text in cells.items() if not (_READ.fullmatch(n) or n.lower() == used)}
+    return {f"{n} (manifest)" if _RESULT.fullmatch(n) else n: text for n, text in own.items()}
+
+
+def _pixel_size_um(row: Row, manifest: Path) -> float | None:
+    """In the unit that the cell or its column names, else in micrometres."""
+    for name, text in row.items():
+        if text and (header := _PIXEL_SIZE.fullmatch(name)):
+            cell = re.fullmatch(r"(\d*[.,]?\d+(?:e-?\d+)?)\s*(\w*)(?:/\w+)?", text.lower())
+            unit = cell and UNIT_UM.get(cell[2] or header[1] or "um")
+            if not (cell and unit and (size := float(cell[1].replace(",", ".")) * unit)):
+                raise InputError(
+                    f"{manifest} has the {name} {text!r}. Give micrometres, as in 0.65."
+                )
+            return size
+    return None
+
+
+def _time_header(names: Iterable[str]) -> re.Match[str] | None:
+    headers = filter(None, map(_TIME.fullmatch, names))
+    return min(headers, key=lambda own: own[1] != "time", default=None)
+
+
 def _time(row: Row) -> str:
     """With the unit that its column names, as in `time (h)`."""
-    headers = [found for name in row if (found := _TIME.fullmatch(name))]
-    if not (found := min(headers, key=lambda own: own[1] != "time", default=None)):
+    if not (found := _time_header(row)):
         return ""
     unit, text = found[2] or found[3], row[found.string]
     return f"{text} {unit}" if unit in UNITS and re.fullmatch(r"-?[\d.,]+", text) else text

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from oncoseg.imaging.formats.dicom.index import Series
+from oncoseg.imaging.formats.planes import WHOLE_FILE, Frame
 
 _IMAGE_SUFFIX = re.compile(r"_image$", re.IGNORECASE)
 _FIRST_CHANNEL = "_0000"  # Of nnU-Net.
@@ -35,6 +36,8 @@ class NamedFile:
     stem: str
     series: Series | None = None  # Of DICOM, whose first file is `path`.
     is_outlines: bool = False
+    frame: Frame = WHOLE_FILE
+    frame_cells: tuple[tuple[str, str], ...] = ()  # What the file says of that frame.
 
     @classmethod
     def of(cls, path: Path, root: Path, suffixes: Sequence[str]) -> NamedFile:
@@ -89,7 +92,8 @@ class NamedFile:
         """The bare stems that an image's masks may have. Cellpose's images may end in `_img`."""
         stems = (self.bare_stem, self.stem, self.path.name)
         shorter = (self.bare_stem.removesuffix(end) for end in (_FIRST_CHANNEL, "_img"))
-        return [*dict.fromkeys([*stems, *shorter])]
+        own = (stem + self.frame.suffix for stem in stems)
+        return [*dict.fromkeys([*own, *stems, *shorter])]
 
     def _is_first_frame(self) -> bool:
         second = "_0001".join(self.path.name.rsplit(_FIRST_CHANNEL, 1))
@@ -112,7 +116,7 @@ class NamedFile:
             (*self.folders, self.stem),
             (*self.folders, self.path.name),
         ]
-        return ["/".join(parts) for parts in choices]
+        return ["/".join(parts) + self.frame.suffix for parts in choices]
 
 
 def case_names(files: Sequence[NamedFile]) -> list[str]:

@@ -8,6 +8,8 @@ from typing import Any
 
 from oncoseg.imaging import Row
 from oncoseg.imaging.checksums import UNKNOWN_MODEL, Maker
+from oncoseg.imaging.formats.planes import Frame, Planes
+from oncoseg.imaging.measurements.objects import as_rows
 from oncoseg.pipeline.runtime.output_folders import RECORDS
 from oncoseg.pipeline.runtime.storage import digest, read_with_crc, write_with_crc
 
@@ -28,10 +30,36 @@ class Record:
     fingerprint: str = ""  # Of the segmentation.
     followed: dict[str, str] = field(default_factory=dict)  # Those `files` that are the user's.
     marks: list[Any] = field(default_factory=list)  # The points and the name of each.
+    part: list[Any] = field(default_factory=list)  # The fields of its `Planes`, after the path.
+    is_slide: bool = False  # If so, `measurements` has the first row, and a file has them all.
+
+    @property
+    def path(self) -> Path:
+        return Path(self.source.removesuffix(self.planes.frame.suffix if self.planes else ""))
+
+    @property
+    def planes(self) -> Planes | None:
+        """Its path is not set."""
+        if not self.part:
+            return None
+        channel, plane, (position, time, bounds, count), size = self.part
+        return Planes(Path(), channel, plane, Frame(position, time, (*bounds,), count), size)
+
+    def rows(self, output_dir: Path) -> Iterator[Row]:
+        if not self.is_slide:
+            yield from self.measurements
+            return
+        with rows_file(output_dir, self.case).open(encoding="utf-8") as file:
+            for line in file:
+                yield from as_rows(json.loads(line))
 
     def save(self, output_dir: Path) -> None:
         content = json.dumps(vars(self) | {"maker": vars(self.maker)})
         write_with_crc(output_dir / RECORDS / digest(self.case), content.encode())
+
+
+def rows_file(output_dir: Path, case: str) -> Path:
+    return output_dir / RECORDS / f"{digest(case)}.jsonl"
 
 
 def load_record(output_dir: Path, case: str) -> Record | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from oncoseg.imaging import InputError, Segmentation
-from oncoseg.imaging.checksums import NOBODY, UNKNOWN_MODEL, USER, Maker, checksum
+from oncoseg.imaging.checksums import NOBODY, UNKNOWN_MODEL, USER, Maker, checksum_of_file
 from oncoseg.imaging.formats.interface import Formats
 from oncoseg.pipeline.cohort.records import Record, record_beside
 from oncoseg.pipeline.synthetic.generation import GENERATED_MARKER
@@ -14,7 +14,7 @@ from oncoseg.pipeline.synthetic.generation import GENERATED_MARKER
 # As oncoseg, 3D Slicer, ITK-SNAP, QuPath and Fiji save a result. Those that say most come first.
 RESULT_ENDINGS = (
     *("_instances.tif", "_instances.tiff", "_instances.png", "_outlines.geojson", ".geojson"),
-    *("_rois.zip", "_seg.png", "_seg.tif", "_seg.tiff"),
+    *("_rois.zip", "_seg.png", "_seg.tif", "_seg.tiff", "_seg.ome.tif"),
     *(f"_seg{added}.seg.nrrd" for added in ("", ".nrrd", ".nii", ".nii.gz", "_1")),
     *("_seg.nrrd", "_seg-label.nrrd", "_seg.nii.gz", "_seg.nii", "_seg.mha"),
     *("_seg.dcm", "_seg.rs.dcm"),
@@ -46,7 +46,7 @@ class Versions:
         for path in sorted(paths, key=lambda path: ranks[ending_of(path)]):
             ending = ending_of(path) or ""
             record = record or (record_beside(path, ending) if ending else None)
-            if record and ending in record.files and record.files[ending] == _checksum(path):
+            if record and ending in record.files and record.files[ending] == checksum_of_file(path):
                 if ending in record.followed:
                     followed[path] = record.maker
                     continue
@@ -95,7 +95,3 @@ class Versions:
                 "Keep the right one, and move the other away."
             )
         return next(iter(by_content.values()))
-
-
-def _checksum(path: Path) -> str:
-    return checksum(path.read_bytes())

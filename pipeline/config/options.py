@@ -17,6 +17,7 @@ from oncoseg.pipeline.config.parsers import (
     json_object,
     literal,
     named_paths,
+    names,
     names_or_object,
     number,
     path,
@@ -78,13 +79,17 @@ COMMAND_OPTIONS = {
     "input": Option(path, "PATH", "An image, a folder tree of them, or a manifest."),
     "marks": Option(path, "PATH", "A table of lines and clicks, or 3D Slicer's markups."),
     "mark": _choice("line|click", "What is made from each true lesion, if there are no --marks."),
-    "region": Option(path, "PATH", "Where to look: a mask, or a folder with one for each case."),
+    "region": Option(path, "PATH", "Where to look: a mask or GeoJSON, or a folder of them."),
     "output_dir": Option(path, "FOLDER", "Where the results go."),
     "threshold": Option(number(float, 1e-6, 1 - 1e-6), "0..1", "Replaces the run's own threshold."),
     "save_probabilities": _switch("Also write each label's probabilities."),
     "pixel_size_um": Option(number(float, 1e-6), "MICROMETRES", "Replaces the files' own."),
-    "channel": Option(str, "N|NAME", "Of a TIFF with several, counted from 1."),
-    "plane": Option(plane, "N|max", "Of a TIFF stack, counted from 1, or its maximum projection."),
+    "channel": Option(str, "N|NAME|all", "Of an image with several, counted from 1."),
+    "plane": Option(plane, "N|max", "A depth, counted from 1, or the maximum projection."),
+    "stain": _choice(
+        "auto|he|dab|none", "The stains to unmix. auto is all three, if it is stained."
+    ),
+    "group_by": Option(names, "NAME,NAME", "The manifest's columns that group growth curves."),
     "trust_code": _switch("Let the run name components from outside oncoseg."),
     "engine": _choice(
         "auto|openvino|torch|plain", "What runs the network. plain is the reference."

@@ -56,6 +56,10 @@ def several(parse_one: Parser, count: int | None = None) -> Parser:
     return parse
 
 
+def names(text: str) -> list[str]:
+    return [part.strip(" \"'") for part in text.strip("[] ").split(",")]
+
+
 def literal(text: str) -> Any:
     """JSON if it is JSON, else the text."""
     try:

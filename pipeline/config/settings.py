@@ -67,6 +67,8 @@ class OutputSettings:
     output_format: str | None = None
     save_probabilities: bool = False
     pixel_size_um: float | None = None
+    stain: str = "auto"
+    group_by: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,14 @@ class InferenceSettings:
     outputs: OutputSettings
     marks: Path | None = None
     region: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasureSettings:
+    dataset_dir: Path
+    planes: PlaneSettings
+    outputs: OutputSettings
+    labels: LabelChoice | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
-from oncoseg.imaging import ImageSource, Row
+from oncoseg.imaging import Row
 from oncoseg.imaging.formats.interface import Formats
+from oncoseg.imaging.geometry import Shape
 from oncoseg.imaging.measurements.interface import Fingerprint, Measurements
 
 
@@ -52,7 +53,7 @@ class Planner(Protocol):
     ) -> dict[str, Choice]:
         """Choose a value for each entry that the recipe leaves null, from the training cases."""
 
-    def blocks(self, image: ImageSource, recipe: Row) -> Blocks | None:
+    def blocks(self, shape: Shape, spacing: Sequence[float], recipe: Row) -> Blocks | None:
         """How to cut an image that is too large to segment at once."""
 
 

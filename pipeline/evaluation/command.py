@@ -26,6 +26,7 @@ from oncoseg.pipeline.inference.job import InferenceJob
 from oncoseg.pipeline.inference.model import TrainedModel
 from oncoseg.pipeline.inference.outputs import Outputs
 from oncoseg.pipeline.inference.regions import with_regions
+from oncoseg.pipeline.inference.segmenters import ModelSegmenter
 from oncoseg.pipeline.reports.page import show_report, write_report
 from oncoseg.pipeline.runtime.output_folders import RECORDS, require_free_for_results
 from oncoseg.pipeline.runtime.progress import listing, say
@@ -58,7 +59,9 @@ def evaluate(config: Config) -> Row:
     extra: Row = {}
     shown = []
     if model:
-        outputs = Outputs(model, OutputSettings(output_dir=predictions), keeps_corrections=False)
+        outputs = Outputs(
+            ModelSegmenter(model), OutputSettings(output_dir=predictions), keeps_corrections=False
+        )
         cases = with_regions(cases, settings.region, task) if settings.region else cases
         if task.takes_marks:
             cohort = updated(cohort, cases := _marked(cases, cohort, task, mapping, settings))

@@ -9,6 +9,7 @@ from typing import Any
 from oncoseg.imaging import ImageSource, InputError, Segmentation
 from oncoseg.imaging.formats.dicom.index import Series
 from oncoseg.imaging.formats.interface import Formats
+from oncoseg.imaging.formats.planes import WHOLE_FILE
 from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.files import list_files
@@ -43,8 +44,14 @@ def find_predictions(
     for case in cases:
         name = recorded.get(source_of(case), case.name)
         paths = by_name.get(name, [])
+        for frame in (case.frame._replace(bounds=()), WHOLE_FILE):
+            if case.frame.suffix and not paths:  # A mask of the whole slide, or of the whole file.
+                name = recorded.get(
+                    f"{case.image.resolve()}{frame.suffix}", case.file_name + frame.suffix
+                )
+                paths = by_name.get(name, [])
         # Segmenting test/ alone drops it from clashing names.
-        if not (paths or isinstance(case.part, Series)) and len(splits) == 1:
+        if not (paths or case.frame.suffix or isinstance(case.part, Series)) and len(splits) == 1:
             name = NamedFile.of(case.image, dataset_dir, task.formats.suffixes).short_name
             paths = by_name.get(name, [])
         if name in outdated:

@@ -169,7 +169,8 @@ class Scoreboard:
         means = {name: float(np.mean([own[name] for own in scores])) for name in self.metrics}
         totals = {key: sum(own[name] for own in scores) for name, key in self._counts.items()}
         totals |= {name: sum(own.get(name, 0.0) for own in scores) for name in self._volumes}
-        identity = {"case": case.name, "patient": case.patient, **case.attributes, **columns}
+        identity = {"case": case.name, "patient": "", **case.attributes, **columns}
+        identity["patient"] = case.patient
         return identity | means | totals
 
     def summarise(self, rows: Sequence[Row]) -> Row:

@@ -11,6 +11,7 @@ from oncoseg.imaging import InputError, Row
 from oncoseg.imaging.formats.dicom.index import Series, is_dicom
 from oncoseg.pipeline.cohort.cases import Case, used
 from oncoseg.pipeline.cohort.files import PROBABILITIES, Listing, list_files, one_image
+from oncoseg.pipeline.cohort.frames import frames_of, with_frame
 from oncoseg.pipeline.cohort.manifest import TABLE_SUFFIXES, find_manifest, from_manifest
 from oncoseg.pipeline.cohort.marks import with_marks
 from oncoseg.pipeline.cohort.names import NamedFile, case_names
@@ -24,6 +25,7 @@ from oncoseg.pipeline.inference.job import InferenceJob
 from oncoseg.pipeline.inference.model import TrainedModel
 from oncoseg.pipeline.inference.outputs import Outputs, source_of
 from oncoseg.pipeline.inference.regions import with_regions
+from oncoseg.pipeline.inference.segmenters import ModelSegmenter
 from oncoseg.pipeline.runtime.progress import say
 from oncoseg.pipeline.runtime.tables import MissingColumnsError
 
@@ -44,7 +46,7 @@ def segment(config: Config) -> list[Row]:
         cases = [case for case in cases if case.marks or source_of(case) not in done]
     model = TrainedModel.of(config)
     cases = [case.with_planes(settings.planes.choice(model.run.planes)) for case in cases]
-    return InferenceJob(Outputs(model, settings.outputs), cases, faults).run()
+    return InferenceJob(Outputs(ModelSegmenter(model), settings.outputs), cases, faults).run()
 
 
 def _find_inputs(source: Path, task: Task, output_dir: Path) -> list[Case]:
@@ -64,13 +66,15 @@ def _find_inputs(source: Path, task: Task, output_dir: Path) -> list[Case]:
         files = [one_image(source, source.parent, task.formats.suffixes)]
     else:
         raise InputError(f"--input {source} is not in a format that is read. Use {kinds}.")
-    attributes = {case.image.resolve(): case.attributes for case in listed}
-    cases, has_times = [], any("time" in own for own in attributes.values())
+    rows = {case.image.resolve(): case for case in listed}
+    cases, has_times = [], any("time" in case.attributes for case in listed)
+    files = [own for file in files for own in frames_of(file, task)]
     for name, file in zip(case_names(files), files, strict=True):
-        given = attributes.get(file.path.resolve(), {}) if listed else {}
-        given = given if has_times else given | _visit(file.series)
-        skipped = file.series.skipped if file.series else ""
-        cases.append(Case(name, file.path, left_out=skipped, attributes=given, part=file.series))
+        row = rows.get(file.path.resolve()) if listed else None
+        given = (row.attributes if row else {}) | ({} if has_times else _visit(file.series))
+        skipped, part = file.series.skipped if file.series else "", row.part if row else None
+        case = Case(name, file.path, left_out=skipped, attributes=given, part=file.series or part)
+        cases.append(with_frame(case, file))
     cases += others
     if not used(cases):
         reasons = "".join(f" {case.source}: {case.left_out}." for case in cases[:3])
@@ -87,7 +91,7 @@ def _visit(series: Series | None) -> dict[str, str]:
 
 
 def _listed_in(folder: Path, task: Task) -> list[Case]:
-    """A folder's manifest gives its images' classes, wells and times. No mask depends on those."""
+    """A folder's manifest gives its images' wells, times, pixel sizes and other columns."""
     try:
         manifest = find_manifest(folder)
         return from_manifest(manifest, task.formats.suffixes, ("image",))[1] if manifest else []

@@ -12,6 +12,7 @@ from monai.data import MetaTensor
 
 from oncoseg.imaging import VERSION, ImageSource, InputError, Row, Segmentation
 from oncoseg.imaging.checksums import checksum_of_parts
+from oncoseg.imaging.formats.polygons import Region
 from oncoseg.imaging.geometry import affine_of, strip_meta, with_meta_of
 from oncoseg.imaging.labels import Labels
 from oncoseg.imaging.measurements.lesions import name_lesions
@@ -143,7 +144,7 @@ class TrainedModel:
         with_probabilities: bool = False,
         threshold: float | None = None,
         scale: float | None = None,
-        region: np.ndarray | None = None,
+        region: np.ndarray | Region | None = None,
     ) -> Prediction:
         self.task.measurements.require_usable(image)
         if outside := next((mark for mark in image.marks if not mark.lies_in(image.tensor)), None):
@@ -154,9 +155,6 @@ class TrainedModel:
             predictor = self._without_search(predictor)
         else:
             scale, attempt = predictor.find_scale(self.run.recipe, image)
-        # Another library's transform may crop or normalise each block in its own way.
-        steps = components.parts_of(predictor.model["preprocessing"])
-        is_local = all(map(components.is_own, steps))
         recipe = self.run.recipe | ({"scale": scale} if scale else {})
         checks: dict[Any, float] = {}
         doubts: list[str] = []
@@ -174,17 +172,37 @@ class TrainedModel:
             shares = [with_meta_of(part, _probabilities(own, part)) for own in channels]
             return (predictor.mask(data) if self.partners or not result else result), shares
 
-        if blocks := is_local and not attempt and self.task.planner.blocks(image, recipe):
+        blocks = self.task.planner.blocks(image.shape, image.spacing, recipe)
+        if blocks and self.works_in_blocks and not attempt:
             mask, shares = in_blocks(predict, image, blocks)
             release_freed_memory()
         else:
             mask, shares = predict(image.tensor)
         result = self.describe(image, mask if region is None else within(mask, region), shares)
         first = [checks[corner] for corner in sorted(checks)[:_BLOCKS_CHECKED]]  # Threads race.
-        score, least = round(fmean(first or [1]), 3), self.run.flagged_below
-        doubt = f"the mask changes when the image is turned and shrunk (agreement below {least:g})"
-        flags = result.flags + doubts + [doubt] * (score < least)
+        score = round(fmean(first or [1]), 3)
+        flags = result.flags + doubts + self.doubts_at(score)
         return replace(result, flags=flags, agreement=score, scale=scale)
+
+    def segment_block(
+        self, block: MetaTensor, whole: MetaTensor, scale: float, is_checked: bool
+    ) -> tuple[Segmentation, float | None]:
+        """Of a slide. With its agreement, if that is checked and it holds something."""
+        predictor = self._without_search(self.predictor) if self.scale else self.predictor
+        data = predictor.predict(predictor.prepare(block, whole, scale))
+        score = agreement(predictor, data) if is_checked and (data["pred"] > 0).any() else None
+        return predictor.mask(self._with_partners(data, block, whole, scale)), score
+
+    @property
+    def works_in_blocks(self) -> bool:
+        """Another library's transform may crop or normalise each block in its own way."""
+        steps = components.parts_of(self.predictor.model["preprocessing"])
+        return all(map(components.is_own, steps))
+
+    def doubts_at(self, score: float) -> list[str]:
+        least = self.run.flagged_below
+        doubt = f"the mask changes when the image is turned and shrunk (agreement below {least:g})"
+        return [doubt] * (score < least)
 
     def describe(
         self, image: ImageSource, result: Segmentation, probabilities: Sequence[MetaTensor] = ()

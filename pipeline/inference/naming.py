@@ -6,9 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from oncoseg.imaging import InputError
+from oncoseg.imaging.measurements.survey import Survey
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.records import load_record
 from oncoseg.pipeline.inference.outputs import Outputs, source_of
+from oncoseg.pipeline.inference.slide_outputs import slide_key
 
 _MAX_FOLDERS = 2
 
@@ -34,8 +36,7 @@ def with_own_names(
         if not (record and record.files):
             return key not in earlier or name == case.name == earlier[key]
         with suppress(InputError):  # The same image may have moved.
-            image = outputs.model.predictor.load(case.source)
-            return record.case == name and record.key[0] == outputs.image_key(image)
+            return record.case == name and record.key[0] == _image_key(case, outputs)
         return False
 
     named = []
@@ -45,6 +46,15 @@ def with_own_names(
             taken.add(name.casefold())
         named.append(replace(case, name=name))
     return named
+
+
+def _image_key(case: Case, outputs: Outputs) -> str:
+    with outputs.open_slide(case) as slide:
+        return (
+            slide_key(Survey.of(slide))
+            if slide
+            else outputs.image_key(outputs.segmenter.load(case.source))
+        )
 
 
 def _longer_names(case: Case) -> Iterator[str]:

@@ -39,8 +39,11 @@ class Notes:
     def _placed(self, rows: Iterable[Row]) -> Iterator[Row]:
         """A note follows its object's place, since another model numbers them anew."""
         for case, group in groupby(rows, lambda row: row["case"]):
+            if case not in self._left:  # A slide has too many rows to hold.
+                yield from group
+                continue
             own = [dict(row) for row in group]
-            for noted in self._left.pop(case, ()):
+            for noted in self._left.pop(case):
                 nearest = min(own, key=partial(_distance, noted))
                 if _distance(noted, nearest) > 0.5 or any(map(nearest.get, self.columns)):
                     self._unplaced.append(noted)

@@ -1,27 +1,29 @@
 """One case's files. All hold its current segmentation, and none is put over a user's work."""
 
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from oncoseg.imaging import ImageSource, InputError, Row, Segmentation
-from oncoseg.imaging.checksums import Maker, checksum, checksum_of_parts
+from oncoseg.imaging.checksums import Maker, checksum_of_file, checksum_of_parts
 from oncoseg.imaging.formats.interface import Formats
+from oncoseg.imaging.formats.micrographs.images import Micrograph
+from oncoseg.imaging.formats.micrographs.slides import Slide, open_slide
+from oncoseg.imaging.formats.planes import Planes
 from oncoseg.imaging.geometry import affine_of, strip_meta
 from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.files import PROBABILITIES
-from oncoseg.pipeline.cohort.fingerprints import image_digest
 from oncoseg.pipeline.cohort.records import Record, load_record
 from oncoseg.pipeline.cohort.versions import RESULT_ENDINGS, Versions
 from oncoseg.pipeline.config.settings import OutputSettings
 from oncoseg.pipeline.inference.corrections import read_correction
-from oncoseg.pipeline.inference.model import Prediction, TrainedModel
+from oncoseg.pipeline.inference.model import Prediction
 from oncoseg.pipeline.inference.regions import read_region
-from oncoseg.pipeline.model.spec import lineage_of
+from oncoseg.pipeline.inference.segmenters import Segmenter
 from oncoseg.pipeline.reports.figures import draw_case
 from oncoseg.pipeline.runtime.output_folders import RECORDS
 from oncoseg.pipeline.runtime.storage import atomic, digest
@@ -32,7 +34,7 @@ _REPLACED = "replaced"
 
 @dataclass
 class Outputs:
-    model: TrainedModel
+    segmenter: Segmenter
     settings: OutputSettings
     keeps_corrections: bool = True  # Else they are errors, since they are not the model's work.
 
@@ -41,7 +43,7 @@ class Outputs:
         return self.settings.output_dir
 
     def mask_path(self, case: Case) -> Path:
-        return self._path(case.name, f"_seg{self._suffixes[0]}")
+        return self.path(case.name, f"_seg{self._suffixes[0]}")
 
     @staticmethod
     def image_key(image: ImageSource) -> str:
@@ -50,90 +52,135 @@ class Outputs:
         grid = image.tensor.meta.get("original_affine", affine_of(image.tensor)).tolist()
         return digest([checksum_of_parts(parts), values.shape, grid, image.series_uid])
 
+    def open_slide(self, case: Case) -> AbstractContextManager[Slide | None]:
+        """Maps of probabilities need the whole image."""
+        is_streamed = self._formats.counts_objects and not self.settings.save_probabilities
+        return open_slide(case.source) if is_streamed else nullcontext()
+
     def checksums(self, name: str) -> dict[str, str]:
         """Of the results that a case has, by the ends of their names."""
-        paths = {ending: self._path(name, ending) for ending in self._endings}
-        return {end: checksum(path.read_bytes()) for end, path in paths.items() if path.is_file()}
+        paths = {ending: self.path(name, ending) for ending in self._endings}
+        return {end: checksum_of_file(path) for end, path in paths.items() if path.is_file()}
 
     def update(
         self, case: Case, draw: Callable[[float | None], bool], adds_files: bool = True
     ) -> tuple[Record, bool]:
         """The case's record, and whether it was up to date. `draw` decides by its agreement."""
-        model, image = self.model, self.model.predictor.load(case.source)
+        segmenter, image = self.segmenter, self.segmenter.load(case.source)
         if size := self.settings.pixel_size_um:
             image = replace(image, pixel_size_um=(size, size))
+        if isinstance(image, Micrograph) and self.settings.stain != "auto":
+            image = replace(image, stain=self.settings.stain)
         marks = tuple(mark for mark in case.marks if mark.lies_in(image.tensor))
         faults = " ".join(mark.fault(image.name) for mark in case.marks if mark not in marks)
         if faults and not marks:
             raise InputError(faults)
         image, placed = replace(image, marks=marks), self.image_key(image)
-        limits = [checksum(case.region.read_bytes())] if case.region else []
-        limits += [repr((mark.points, mark.name)) for mark in case.marks]
-        settings = digest([self._model_identity, image.pixel_size_um, *limits])
-        key = [placed, settings, model.weights_checksum]
-        before = load_record(self.folder, case.name)
+        key, before = (
+            self.key(case, placed, image.pixel_size_um),
+            load_record(self.folder, case.name),
+        )
         found, wanted = self.checksums(case.name), self._wanted if adds_files else []
-        is_current = before is not None and before.key == key
-        if before and is_current and before.files == found and found.keys() >= {*wanted}:
-            allowed = (OK, CORRECTED) if self.keeps_corrections else (OK,)
-            if before.row["status"] in allowed:
-                is_moved = (before.source, before.attributes) != (source_of(case), case.attributes)
-                return self._save(before, case) if is_moved else before, True
+        if kept_record := self.up_to_date(case, before, key, found, wanted):
+            return kept_record, True
 
-        versions = self._versions(case.name, found, before)
-        current = self._correction(versions, image, before, placed)
+        is_current, versions = (
+            bool(before and before.key == key),
+            self._versions(case.name, found, before),
+        )
+        is_own = self.is_untouched(before, found)
+        current = correction = None if is_own else self._correction(versions, image, before, placed)
         maps = [end for end in wanted if end.startswith(PROBABILITIES)]
         if current and is_current and found.keys() >= {*maps}:
             maps = []
-        region = read_region(case.region, image, model.task) if case.region else None
-        result = model.segment(image, bool(maps), region=region) if maps or not current else None
+        region = read_region(case.region, image, segmenter.task) if case.region else None
+        result = segmenter.segment(case, image, bool(maps), region) if maps or not current else None
         if current:
-            result = model.describe(image, current, result.probabilities if result else ())
+            result = segmenter.describe(image, current, result.probabilities if result else ())
         assert result
-        maker = Maker(model.run.identity, image_digest(image) in model.seen_in_training)
-        current = current or replace(result.segmentation, maker=maker)
+        current = result.segmentation
         fingerprint = current.fingerprint(self._formats.has_instances)
         same = before if before and before.fingerprint == fingerprint else None
-        users = self._users_files(case.name, versions, current.file, same)
+        users = self._users_files(case.name, versions, current.file if correction else None, same)
         kept = users | {end for end in found if is_current and end.startswith(PROBABILITIES)}
         if same and is_current:
             kept |= {ending for ending, _ in found.items() & same.files.items()}
         masks = ({*wanted, *found} & self._writable) - kept
-        result = replace(result, segmentation=current)
         self._write(case.name, found.keys() - kept, masks, maps, image, result)
 
         files = self.checksums(case.name)
         is_drawn = draw(result.agreement)
         figure = draw_case(case.name, image, prediction=current) if is_drawn else None
+        measurements = segmenter.task.measurements
+        totals = {
+            name: sum(own.get(name, 0) for own in result.objects)
+            for name in measurements.size_columns
+        }
+        density = measurements.density(image, len(result.objects), region)
+        row = self.row(len(result.objects), totals, density, result, image.pixel_size_um)
         record = Record(
             key,
             files,
-            self._row(image, result, is_corrected=not current.maker.model)
+            row
+            | ({"status": CORRECTED} if correction else {})
             | ({"message": faults} if faults else {}),
             result.objects,
             bool(result.flags),
             vars(figure) if figure else None,
             maker=current.maker,
-            lineage=lineage_of(model.run),
+            lineage=[*segmenter.lineage],
             fingerprint=fingerprint,
             followed={ending: files[ending] for ending in users},
             marks=[[mark.points, mark.name] for mark in marks],
         )
-        return self._save(record, case), False
+        return self.save(record, case), False
+
+    def key(self, case: Case, image_key: str, pixel_size_um: Any) -> list[str]:
+        """Of all that a case's results depend on."""
+        limits = [checksum_of_file(case.region)] if case.region else []
+        limits += [repr((mark.points, mark.name)) for mark in case.marks]
+        limits += [self.settings.stain] * self._formats.counts_objects
+        settings = [self._identity, pixel_size_um, *limits, *self.segmenter.checksums(case)]
+        return [image_key, digest(settings), self.segmenter.weights_checksum]
+
+    def up_to_date(
+        self, case: Case, before: Record | None, key: list[str], found: Row, wanted: Collection[str]
+    ) -> Record | None:
+        allowed = (OK, CORRECTED) if self.keeps_corrections else (OK,)
+        if not (
+            before and (before.key, before.files) == (key, found) and found.keys() >= {*wanted}
+        ):
+            return None
+        if before.row["status"] not in allowed:
+            return None
+        is_moved = (before.source, before.attributes) != (source_of(case), case.attributes)
+        return self.save(before, case) if is_moved else before
+
+    def is_untouched(self, before: Record | None, found: Row) -> bool:
+        """Whether this segmenter wrote all that is `found`, and no correction lies in it."""
+        if self.keeps_corrections or not before or before.followed:
+            return False
+        return (
+            self.segmenter.weights_checksum in before.key and found.items() <= before.files.items()
+        )
 
     def give_up(self, case: Case, status: str, message: str) -> Record:
         """What a model made of it earlier is set aside, or it would pass for this result."""
         before = load_record(self.folder, case.name) or Record([], {}, {})
         found = self.checksums(case.name) if before.files else {}
-        if before.maker.model and found.items() <= before.files.items():
+        if (
+            before.maker.model or self.is_untouched(before, found)
+        ) and found.items() <= before.files.items():
             for ending in found:
-                self._set_aside(case.name, ending)
+                self.set_aside(case.name, ending)
         row = {"status": status, "message": message}
-        return self._save(replace(before, row=row, measurements=[], figure=None), case)
+        return self.save(
+            replace(before, row=row, measurements=[], figure=None, is_slide=False), case
+        )
 
     @property
     def _formats(self) -> Formats[Any]:
-        return self.model.task.formats
+        return self.segmenter.task.formats
 
     @property
     def _suffixes(self) -> tuple[str, str]:
@@ -141,7 +188,7 @@ class Outputs:
         return formats[self.settings.output_format or next(iter(formats))]
 
     def _maps(self, suffix: str) -> list[str]:
-        labels = self.model.labels
+        labels = self.segmenter.labels
         marks = [f"_{values[0]}" * (len(labels) > 1) for values in labels.values()]
         return [f"{PROBABILITIES}{mark}{suffix}" for mark in marks]
 
@@ -163,16 +210,16 @@ class Outputs:
         return [*(end for end in RESULT_ENDINGS if end.endswith(kinds)), *dict.fromkeys(maps)]
 
     @cached_property
-    def _model_identity(self) -> str:
-        return self.model.identity()
+    def _identity(self) -> str:
+        return self.segmenter.identity()
 
-    def _path(self, name: str, ending: str) -> Path:
+    def path(self, name: str, ending: str) -> Path:
         return self.folder / f"{name}{ending}"
 
     def _versions(self, name: str, found: Mapping[str, str], before: Record | None) -> Versions:
         masks = []
         for ending, found_checksum in found.items():
-            path, is_known = self._path(name, ending), before and before.files.get(ending)
+            path, is_known = self.path(name, ending), before and before.files.get(ending)
             if not ending.startswith(PROBABILITIES):
                 masks.append(path)
             elif is_known != found_checksum and not self._formats.made_by(path):
@@ -188,7 +235,7 @@ class Outputs:
         is_same_image = before and before.key and before.key[0] == image_key
         if not (self.keeps_corrections and is_same_image):
             raise _in_the_way(versions.file)
-        formats, mapping = self._formats, LabelMapping(self.model.labels)
+        formats, mapping = self._formats, LabelMapping(self.segmenter.labels)
         current = versions.read(lambda at: read_correction(formats, at, image, mapping), formats)
         return None if current.maker.model else current
 
@@ -197,9 +244,9 @@ class Outputs:
     ) -> set[str]:
         """Those that hold the segmentation of `file`. `same` is a record that has it already."""
         paths = {*versions.edits} if same else {file} - versions.settled.keys()
-        own = {end for end in self._endings if self._path(name, end) in paths}
+        own = {end for end in self._endings if self.path(name, end) in paths}
         return own | {
-            end for end in (same.followed if same else ()) if self._path(name, end).is_file()
+            end for end in (same.followed if same else ()) if self.path(name, end).is_file()
         }
 
     def _write(
@@ -211,53 +258,63 @@ class Outputs:
         image: ImageSource,
         result: Prediction,
     ) -> None:
-        formats, labels, current = self._formats, self.model.labels, result.segmentation
+        formats, labels, current = self._formats, self.segmenter.labels, result.segmentation
         with ExitStack() as files:
-            new = {e: files.enter_context(atomic(self._path(name, e))) for e in (*masks, *maps)}
+            new = {e: files.enter_context(atomic(self.path(name, e))) for e in (*masks, *maps)}
             for ending in set(masks) - {*formats.object_endings}:
                 formats.write(new[ending], current.mask, image, current.maker, labels)
             for ending, probabilities in zip(maps, result.probabilities, strict=True):
-                formats.write(new[ending], probabilities, image, Maker(self.model.run.identity), {})
+                formats.write(new[ending], probabilities, image, Maker(self.segmenter.name), {})
             objects = [new[ending] for ending in formats.object_endings if ending in masks]
             formats.write_objects(objects, current, result.objects, labels)
             for ending in old:
-                if ending not in new or not formats.made_by(self._path(name, ending)):
-                    self._set_aside(name, ending)
+                if ending not in new or not formats.made_by(self.path(name, ending)):
+                    self.set_aside(name, ending)
 
-    def _set_aside(self, name: str, ending: str) -> None:
+    def set_aside(self, name: str, ending: str) -> None:
         """Every version of a user's is kept, and the last of a model's."""
-        path = self._path(name, ending)
-        version = "" if self._formats.made_by(path) else f"-{checksum(path.read_bytes())[-8:]}"
+        path = self.path(name, ending)
+        version = "" if self._formats.made_by(path) else f"-{checksum_of_file(path)[-8:]}"
         target = self.folder / RECORDS / _REPLACED / f"{name}{version}{ending}"
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)
 
-    def _row(self, image: ImageSource, result: Prediction, is_corrected: bool) -> Row:
-        sizes = {
-            column: sum(each[column] for each in result.objects)
-            for column in self.model.task.measurements.size_columns
-            if "_um" not in column or image.pixel_size_um
+    def row(
+        self, count: int, totals: Row, density: Row, checks: Prediction | Checks, pixel_size_um: Any
+    ) -> Row:
+        """Of `cases.csv`."""
+        sizes = {name: own for name, own in totals.items() if "_um" not in name or pixel_size_um}
+        flags = "; ".join(checks.flags + ([] if count else ["nothing found"]))
+        origin = {"trained_on": "generated data"} if self.segmenter.is_generated else {}
+        found = {"agreement": checks.agreement, "scale": checks.scale}
+        given = {name: own for name, own in found.items() if own is not None}
+        return {
+            "status": OK,
+            "objects": count,
+            **sizes,
+            **density,
+            "flags": flags,
+            **given,
+            **origin,
         }
-        flags = "; ".join(result.flags + ([] if result.objects else ["nothing found"]))
-        row = {"status": CORRECTED if is_corrected else OK, "objects": len(result.objects)}
-        origin = {"trained_on": "generated data"} if self.model.run.generated else {}
-        checks = {"agreement": result.agreement, "scale": result.scale}
-        return (
-            row
-            | sizes
-            | {"flags": flags}
-            | {k: v for k, v in checks.items() if v is not None}
-            | origin
-        )
 
-    def _save(self, record: Record, case: Case) -> Record:
-        record = replace(record, case=case.name, source=source_of(case), attributes=case.attributes)
+    def save(self, record: Record, case: Case) -> Record:
+        part = [*vars(case.part).values()][1:] if isinstance(case.part, Planes) else []
+        record = replace(
+            record, case=case.name, source=source_of(case), attributes=case.attributes, part=part
+        )
         record.save(self.folder)
         return record
 
 
+class Checks(NamedTuple):
+    flags: list[str]
+    agreement: float | None
+    scale: float | None
+
+
 def source_of(case: Case) -> str:
-    return str(case.image.resolve())
+    return f"{case.image.resolve()}{case.frame.suffix}"
 
 
 def _in_the_way(path: Path) -> InputError:

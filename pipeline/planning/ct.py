@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from oncoseg.imaging import AERATED_HU, ImageSource, Row
+from oncoseg.imaging import AERATED_HU, Row
+from oncoseg.imaging.geometry import Shape
 from oncoseg.imaging.marks import is_speck
 from oncoseg.imaging.measurements.interface import Fingerprint
 from oncoseg.imaging.resampling import working_shape
@@ -39,12 +40,12 @@ class CtPlanner:
     model_entries += ("coarse_pooling",)
     model_components: tuple[str, ...] = ("loading", "preprocessing", "network_def")
 
-    def blocks(self, image: ImageSource, recipe: Row) -> Blocks | None:
+    def blocks(self, shape: Shape, spacing: Sequence[float], recipe: Row) -> Blocks | None:
         """Slabs of whole slices. On a coarse working grid, even a long scan needs none."""
-        working = math.prod(working_shape(image.shape, image.spacing, recipe.get("spacing")))
+        working = math.prod(working_shape(shape, spacing, recipe.get("spacing")))
         if working <= _MAX_VOXELS_WHOLE:
             return None
-        (*sides, slices), overlap = image.shape, math.ceil(_SLAB_OVERLAP_MM / image.spacing[2])
+        (*sides, slices), overlap = shape, math.ceil(_SLAB_OVERLAP_MM / spacing[2])
         size = max(slices * _VOXELS_IN_A_SLAB // working, 3 * overlap)
         return Blocks((*(2 * side for side in sides), size), (0, 0, overlap))
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from oncoseg.imaging import ImageSource, InputError, Row
+from oncoseg.imaging import InputError, Row
+from oncoseg.imaging.geometry import Shape
 from oncoseg.imaging.measurements.interface import Fingerprint
 from oncoseg.pipeline.config.task import Choice
 from oncoseg.pipeline.planning.plan import Plan, work_of
@@ -17,7 +18,7 @@ class LesionPlanner:
     model_entries: tuple[str, ...] = ("cuboid_size", "channels")
     model_components: tuple[str, ...] = ("network_def",)
 
-    def blocks(self, image: ImageSource, recipe: Row) -> None:
+    def blocks(self, shape: Shape, spacing: Sequence[float], recipe: Row) -> None:
         return None
 
     def plan(

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from oncoseg.imaging import ImageSource, Row
+from oncoseg.imaging import Row
+from oncoseg.imaging.geometry import Shape
 from oncoseg.imaging.measurements.interface import Fingerprint
 from oncoseg.imaging.measurements.scales import typical_diameter
 from oncoseg.pipeline.config.task import Blocks, Choice
@@ -31,10 +32,10 @@ class MicroscopyPlanner:
     model_entries: tuple[str, ...] = ("encoder", "denoise", "contrast")
     model_components: tuple[str, ...] = ("network_def",)  # A new magnification needs a new scale.
 
-    def blocks(self, image: ImageSource, recipe: Row) -> Blocks | None:
+    def blocks(self, shape: Shape, spacing: Sequence[float], recipe: Row) -> Blocks | None:
         """The papers' presets have no scale: they squeeze any image to one size."""
         scale = recipe.get("scale")
-        if not scale or math.prod(image.shape) * max(scale, 1) ** 2 <= self.max_pixels_whole:
+        if not scale or math.prod(shape) * max(scale, 1) ** 2 <= self.max_pixels_whole:
             return None
         side, overlap = round(_BLOCK_SIDE / max(scale, 1)), round(_BLOCK_OVERLAP / scale)
         return Blocks((side, side), (overlap, overlap))

@@ -1,9 +1,11 @@
 """Curves of learning, of growth and of the range test, and the agreement of volumes, as SVG."""
 
 import io
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -35,17 +37,24 @@ def draw_curves(history: Sequence[Row], best_epoch: int) -> str:
 
 @rc_context(STYLE)
 def draw_growth(rows: Sequence[Row], column: str, time_unit: str) -> str:
-    """A line for each well."""
-    figure = new_figure(9, 4)
-    axes = figure.subplots()
-    wells = list(dict.fromkeys(row["well"] for row in rows))
-    for well in wells:
-        own = [row for row in rows if row["well"] == well]
-        axes.plot([row["time"] for row in own], [row[column] for row in own], "o-")
-    axes.set(ylabel=column.replace("_", " "), ylim=(0, None))
-    axes.set_xlabel(f"Time ({time_unit})" if time_unit else "Time")
-    if len(wells) <= _MAX_NAMED_WELLS:
-        figure.legend(axes.lines, wells, loc="outside right upper", frameon=False)
+    """A line for each curve, in a band of one standard deviation."""
+    figure, curves = new_figure(11, 4), defaultdict(list)
+    for row in rows:
+        curves[row["curve"]].append(row)
+    titles = {column: column.replace("_", " "), "relative_size": "Relative to the first time"}
+    for axes, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        for own in curves.values():
+            time, mean, sd = np.array([(r["time"], r[name], r[f"{name}_sd"]) for r in own], float).T
+            (line,) = axes.plot(time, mean, "o-", markersize=4 if len(own) < 20 else 2)
+            if np.isfinite(sd).any():
+                axes.fill_between(
+                    time, mean - sd, mean + sd, color=line.get_color(), alpha=0.2, lw=0
+                )
+        axes.set(
+            ylabel=title, ylim=(0, None), xlabel=f"Time ({time_unit})" if time_unit else "Time"
+        )
+    if len(curves) <= _MAX_NAMED_WELLS:
+        figure.legend(axes.lines, [*curves], loc="outside right upper", frameon=False)
     return as_svg(figure)
 
 

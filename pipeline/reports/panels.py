@@ -1,5 +1,6 @@
 """A 2D image beside its masks: the four panels of the nuclei paper."""
 
+import cv2
 import numpy as np
 import torch
 from PIL import Image
@@ -46,6 +47,17 @@ def draw_panels(
         colours = np.array([*AGREEMENT_COLOURS.values()], np.uint8)
         panels["Overlay"] = as_data_uri(colours[2 * (fitted[0] > 0) + (fitted[1] > 0)], "PNG")
     return panels
+
+
+def draw_density(pixels: np.ndarray, density: np.ndarray, unit: str) -> dict[str, str]:
+    """A slide, and the same with its (y, x) `density` of objects in colour."""
+    slide, most = _view(pixels), float(density.max())
+    fitted = _fit(density, slide.shape)
+    shades = (fitted / (most or 1) * 255).astype(np.uint8)
+    colours = cv2.applyColorMap(shades, cv2.COLORMAP_VIRIDIS)[..., ::-1]
+    shown = np.where(fitted[..., None] > 0, colours, slide.mean(axis=2, keepdims=True))
+    caption = f"Objects per {unit}, from few (purple) to {most:,.0f} (yellow)"
+    return {"Slide": as_data_uri(slide), caption: as_data_uri(shown.astype(np.uint8))}
 
 
 def _numbers(mask: Segmentation, rows: slice, columns: slice) -> np.ndarray:

@@ -37,7 +37,7 @@ class FindMarksd(Transform):
             numbers[lesion.box][lesion.inside] = number
         found = {
             "lines": [
-                np.vstack(marks.longest_lines(own, spacing, self.readings)) for own in lesions
+                marks.longest_lines(own, spacing, self.readings).reshape(-1, 3) for own in lesions
             ],
             "clicks": [marks.click_places(lesion, spacing, _CLICKS) for lesion in lesions],
             "spacing": spacing,
@@ -62,7 +62,6 @@ class RandMarkedCubed(Randomizable, Transform):
     roll: float = 0.0  # The largest turn about the line, in radians.
     shear: float = 0.0
     paste: float = 0.0  # The chance that the lesion is moved to another place in its scan.
-    contrast_hu: float = 0.0  # The standard deviation of an offset to the lesion alone.
 
     def __call__(self, data: Data) -> Data:
         random, spacing = np.random.default_rng(self.R.randint(2**31)), data["spacing"].numpy()
@@ -82,9 +81,8 @@ class RandMarkedCubed(Randomizable, Transform):
         reach[random.random((2, 3)) >= self.off_centre / 2] = np.inf
         start, stop = (middle - reach[0]).clip(0, shape - 1), (middle + reach[1]).clip(1, shape)
         hu, label = self._cut(data, index, cube, np.floor(start), np.ceil(stop))
-        share = label[:1].clamp(min=0)
-        hu = hu + share * random.normal() * self.contrast_hu
         if random.random() < self.paste:
+            share = label[:1].clamp(min=0)
             elsewhere = cube._replace(centre=random.uniform(0, shape - 1) * spacing)
             other, taken = self._cut(data, index, self._distorted(elsewhere, random), 0, shape)
             if (share * taken[:1]).sum() < _MOST_OVERLAP * share.sum():

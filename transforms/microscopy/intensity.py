@@ -9,6 +9,7 @@ import torch
 
 from oncoseg.imaging import InputError
 from oncoseg.imaging.geometry import affine_of, from_pixels, pixels_of, with_meta_of
+from oncoseg.imaging.measurements.stains import is_stained
 from oncoseg.transforms.base import Data, Keys, Transform
 from oncoseg.transforms.microscopy.brightness import top_for_usual_objects
 from oncoseg.transforms.microscopy.surroundings import FIELD, paint_over
@@ -17,7 +18,7 @@ WHOLE = "whole"  # In the data of a block: the whole slide, whose range all bloc
 _SAMPLES_A_SIDE = 512
 BRIGHTEST = 1.5  # What lies above the upper percentile keeps its texture.
 _CLAHE_CELL = 64
-_WHITE_SHARE, _DARK_FIELD = 0.35, 0.3
+_WHITE_SHARE = 0.35
 
 
 class NormaliseImaged(Transform):
@@ -47,7 +48,7 @@ class NormaliseImaged(Transform):
     def __call__(self, data: Data) -> Data:
         if self.balance:
             whole = data[self.keys[0]] if data.get(WHOLE) is None else data[WHOLE]
-            if not _is_stained(pixels_of(whole)):
+            if not is_stained(pixels_of(whole), 4 * _step(pixels_of(whole))):
                 return replace(self, balance=False)(data)
             if self.grey:
                 return replace(self, grey=False, white_share=_WHITE_SHARE)(data)
@@ -117,15 +118,3 @@ class NormaliseImaged(Transform):
 
 def _step(pixels: np.ndarray) -> int:
     return max(pixels.shape[:2]) // _SAMPLES_A_SIDE + 2
-
-
-def _is_stained(pixels: np.ndarray) -> bool:
-    """Whether it is in colour, and its middle is not a dark field in any channel."""
-    if pixels.shape[2] < 3:
-        return False
-    step, (height, width) = 4 * _step(pixels), pixels.shape[:2]
-    middle = pixels[
-        height // 4 : height - height // 4 : step, width // 4 : width - width // 4 : step
-    ]
-    usual, bright = np.percentile(middle.reshape(-1, 3), (75, 99.5), axis=0)
-    return bool((usual > _DARK_FIELD * bright.max()).sum() > 1)

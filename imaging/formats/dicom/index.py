@@ -82,6 +82,16 @@ def read_dataset(path: Path, **options: Any) -> pydicom.FileDataset:
     return dataset
 
 
+def slide_series(path: Path) -> str | None:
+    """The UID of its series, if it is a file of a whole slide. A damaged file is its own."""
+    try:
+        with reading_file(path):
+            header = read_dataset(path, specific_tags=["Modality", "SeriesInstanceUID"])
+            return header.SeriesInstanceUID if header.Modality == "SM" else None
+    except InputError:
+        return path.name
+
+
 def require_whole(dataset: pydicom.Dataset) -> None:
     """pydicom returns what there is of a file that was cut short."""
     for raw in (each for each in dataset.elements() if isinstance(each, RawDataElement)):

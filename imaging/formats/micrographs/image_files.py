@@ -1,9 +1,11 @@
-"""PNG, JPEG and TIFF files as (y, x, channel) pixels."""
+"""Image files as (y, x, channel) pixels."""
 
 import math
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -18,13 +20,15 @@ from oncoseg.imaging import checksums
 from oncoseg.imaging.checksums import CHECKSUM_KEY, NOBODY, Maker
 from oncoseg.imaging.errors import InputError, reading_file
 from oncoseg.imaging.formats.limits import MAX_PIXELS, require_within_limits
+from oncoseg.imaging.formats.micrographs.microscopes import OPENERS
+from oncoseg.imaging.formats.micrographs.stacks import Stack, chosen_stack
 from oncoseg.imaging.formats.micrographs.stored import Stored, choose_channel
-from oncoseg.imaging.formats.micrographs.tiff_files import count_tiff_pixels, read_tiff
+from oncoseg.imaging.formats.micrographs.tiff_files import open_tiff
 from oncoseg.imaging.formats.planes import Planes
 from oncoseg.imaging.run_lengths import RunLengthLabels
 
 TIFF_SUFFIXES = (".ome.tiff", ".ome.tif", ".tiff", ".tif", ".svs")
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", *TIFF_SUFFIXES)
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", *TIFF_SUFFIXES, *OPENERS)
 _PIXELS_AT_ONCE = 2**23
 _QUICK_TIFF: dict[str, Any] = {
     "compression": "deflate",
@@ -38,19 +42,37 @@ _PILLOWS_LIMIT = threading.Lock()
 
 def read_pixels(chosen: Planes) -> Stored:
     """One channel or three, and upright."""
-    with reading_file(chosen.path):
-        stored = read_tiff(chosen) if _is_tiff(chosen.path) else _read_picture(chosen)
+    if is_picture(chosen.path):
+        with reading_file(chosen.path):
+            return as_native(_picture_part(chosen) if chosen.frame.box else _read_picture(chosen))
+    with reading_file(chosen.path), open_stacks(chosen.path) as stacks:
+        return as_native(chosen_stack(stacks, chosen).read(chosen))
+
+
+def open_stacks(path: Path) -> AbstractContextManager[Sequence[Stack]]:
+    """A stack for each position, of any format but PNG and JPEG."""
+    return open_tiff(path) if _is_tiff(path) else OPENERS[path.suffix.lower()](path)
+
+
+def as_native(stored: Stored) -> Stored:
     pixels = stored.pixels.astype(np.uint8) if stored.pixels.dtype == bool else stored.pixels
     pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
     return stored._replace(pixels=pixels).upright()
 
 
-def count_pixels(path: Path) -> int:
-    with reading_file(path):
-        if _is_tiff(path):
-            return count_tiff_pixels(path)
-        with _open_picture(path) as picture:
-            return math.prod(picture.size)
+def count_pixels(chosen: Planes) -> int:
+    if box := chosen.frame.box:
+        return math.prod(side.stop - side.start for side in box)
+    with reading_file(chosen.path):
+        if is_picture(chosen.path):
+            with _open_picture(chosen.path) as picture:
+                return math.prod(picture.size)
+        with open_stacks(chosen.path) as stacks:
+            return math.prod(chosen_stack(stacks, chosen).shapes[0])
+
+
+def is_picture(path: Path) -> bool:
+    return not (_is_tiff(path) or path.suffix.lower() in OPENERS)
 
 
 def write_pixels(path: Path, pixels: np.ndarray, maker: Maker = NOBODY) -> None:
@@ -135,8 +157,24 @@ def _read_picture(chosen: Planes) -> Stored:
     # A PNG's last sample is always alpha, unless the user says otherwise.
     has_alpha = pixels.shape[2] in (2, 4) and chosen.channel != str(pixels.shape[2])
     colours, alpha = (pixels[..., :-1], pixels[..., -1]) if has_alpha else (pixels, None)
-    colours, count = choose_channel(colours, chosen, [])
-    return Stored(colours, count, palette, alpha, exif.get(ExifTags.Base.Orientation, 1))
+    orientation = exif.get(ExifTags.Base.Orientation, 1)
+    return choose_channel(colours, chosen)._replace(
+        palette=palette, alpha=alpha, orientation=orientation
+    )
+
+
+def _picture_part(chosen: Planes) -> Stored:
+    """Of a slide's mask."""
+    whole = _last_picture(chosen.path, chosen.path.stat().st_mtime_ns)
+    box = (chosen.frame.box or ())[::-1]
+    alpha = None if whole.alpha is None else whole.alpha[box]
+    shape = whole.pixels.shape[1::-1]
+    return Stored(whole.pixels[box], whole.channel_count, whole.palette, alpha, whole_shape=shape)
+
+
+@lru_cache(maxsize=1)
+def _last_picture(path: Path, _changed: int) -> Stored:
+    return _read_picture(Planes(path)).upright()
 
 
 def _copy_in_strips(picture: Image.Image) -> np.ndarray:

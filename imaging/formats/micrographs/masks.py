@@ -8,10 +8,10 @@ from scipy import ndimage
 
 from oncoseg.imaging import InputError
 from oncoseg.imaging.formats.micrographs import numbering
+from oncoseg.imaging.formats.micrographs.frames import mask_planes
 from oncoseg.imaging.formats.micrographs.image_files import IMAGE_SUFFIXES, read_pixels
 from oncoseg.imaging.formats.micrographs.images import Micrograph, grey_if_it_is
 from oncoseg.imaging.formats.micrographs.outline_files import OUTLINE_SUFFIXES, draw_outlines
-from oncoseg.imaging.formats.planes import Planes
 from oncoseg.imaging.geometry import from_pixels, with_meta_of
 from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.imaging.objects import label_components
@@ -36,7 +36,12 @@ def read_image_mask(
         numbers = _stack(path, image, notes)
         classes, numbers = numbers > 0, numbers if instances else None
     elif path.suffix.lower() in OUTLINE_SUFFIXES:
-        classes, numbers = draw_outlines(path, image.shape, None if instances else mapping)
+        box, mapping_of_classes = (
+            mask_planes(path, image, True).frame.box,
+            None if instances else mapping,
+        )
+        shape = image.whole_shape if box else image.shape
+        classes, numbers = draw_outlines(path, shape, mapping_of_classes, box)
         if _is_result(path):
             numbers = numbering.part_pieces(numbers)
     else:
@@ -58,7 +63,7 @@ def read_image_mask(
 
 
 def _is_result(path: Path) -> bool:
-    return path.stem.endswith(("_seg", INSTANCES, "_outlines", "_rois"))
+    return path.stem.endswith(("_seg", "_seg.ome", INSTANCES, "_outlines", "_rois"))
 
 
 def _is_on_or_off(values: np.ndarray) -> bool:
@@ -87,7 +92,7 @@ def _objects(path: Path, image: Micrograph, values: np.ndarray) -> np.ndarray:
 
 
 def _read_plane(path: Path, image: Micrograph, instances: bool, notes: list[str]) -> np.ndarray:
-    stored = read_pixels(Planes(path, plane=image.plane))
+    stored = read_pixels(chosen := mask_planes(path, image))
     pixels, alpha = stored.pixels, stored.alpha
     if stored.palette is not None:
         pixels = _with_black_first(pixels, stored.palette, instances)
@@ -96,10 +101,12 @@ def _read_plane(path: Path, image: Micrograph, instances: bool, notes: list[str]
         pixels = pixels * painted if (pixels * painted).any() else painted.astype(np.uint8)
     if image.orientation not in (1, stored.orientation):
         notes[:] = [_TURNED]
-    if pixels.shape[1::-1] != image.shape:
+    own, wanted = pixels.shape[1::-1], image.shape
+    if chosen.frame.box:
+        own, wanted = stored.whole_shape, image.whole_shape
+    if own != wanted:
         raise InputError(
-            f"{path} is {pixels.shape[1]} x {pixels.shape[0]} pixels, but "
-            f"{image.name} is {image.shape[0]} x {image.shape[1]}. "
+            f"{path} is {own[0]} x {own[1]} pixels, but {image.name} is {wanted[0]} x {wanted[1]}. "
             "Pair the image with its own mask, at the same size."
         )
     return pixels if pixels.shape[2] == 1 else grey_if_it_is(pixels)

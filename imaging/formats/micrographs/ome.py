@@ -1,17 +1,23 @@
-"""OME-XML: which of its images a file holds, and their channels and pixel sizes."""
+"""OME-XML: which of its images a file holds, and their channels, times and pixel sizes."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 from xml.etree import ElementTree
+
+from oncoseg.imaging.formats.limits import MAX_FRAMES
 
 UNIT_UM = {"pm": 1e-6, "\u00c5": 1e-4, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
 UNIT_UM |= dict.fromkeys(("um", "micron", "microns", "\u00b5m", "\u03bcm", "\\u00B5m"), 1.0)
 UNIT_UM |= dict.fromkeys(("in", "inch"), 25400.0)
+UNIT_SECONDS = {"ms": 1e-3, "msec": 1e-3, "s": 1, "sec": 1, "min": 60, "h": 3600, "hr": 3600}
+UNIT_SECONDS |= {"hour": 3600, "d": 86400, "day": 86400}
 
 
 class OmeImage(NamedTuple):
     name: str
     channels: list[str]
     pixel_size_um: tuple[float, float]  # 0 where it is not given.
+    seconds: list[float]  # Of each time point. Likewise.
 
 
 class Ome:
@@ -46,10 +52,18 @@ class Ome:
 def _describe(image: ElementTree.Element) -> OmeImage:
     pixels = image.find("{*}Pixels")
     given = {} if pixels is None else pixels.attrib
-    x, y = (
-        float(given.get(f"PhysicalSize{axis}", "0").replace(",", "."))
-        * UNIT_UM.get(given.get(f"PhysicalSize{axis}Unit", "um"), 0)
-        for axis in "XY"
-    )
+    x, y = (_amount(given, f"PhysicalSize{axis}", UNIT_UM, "um") for axis in "XY")
     names = [channel.get("Name", "") for channel in image.iterfind("{*}Pixels/{*}Channel")]
-    return OmeImage(image.get("Name", ""), names, (x, y))
+    planes = [own.attrib for own in image.iterfind("{*}Pixels/{*}Plane[@DeltaT]")][::-1]
+    stamps = {int(own.get("TheT", 0)): _amount(own, "DeltaT", UNIT_SECONDS, "s") for own in planes}
+    if len(stamps) == int(given.get("SizeT", 1)):
+        seconds = [stamps[time] for time in sorted(stamps)]
+    else:
+        step = _amount(given, "TimeIncrement", UNIT_SECONDS, "s")
+        seconds = [step * time for time in range(min(int(given.get("SizeT", 1)), MAX_FRAMES))]
+    return OmeImage(image.get("Name", ""), names, (x, y), seconds)
+
+
+def _amount(given: dict[str, str], name: str, units: Mapping[str, float], usual: str) -> float:
+    number = float(given.get(name, "0").replace(",", "."))
+    return number * units.get(given.get(f"{name}Unit", usual), 0)

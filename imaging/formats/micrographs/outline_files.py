@@ -2,17 +2,20 @@
 
 import json
 import re
+import threading
 import zipfile
 from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from roifile import ROI_TYPE, ImagejRoi, roiread
 
 from oncoseg.imaging.errors import InputError, reading_file
-from oncoseg.imaging.formats.polygons import fill
-from oncoseg.imaging.geometry import Box
+from oncoseg.imaging.formats.polygons import Region, fill
+from oncoseg.imaging.geometry import Box, Shape, whole_box
 from oncoseg.imaging.label_mapping import LabelMapping, Segment, implied_values, name_key
 from oncoseg.imaging.segmentation import IGNORED
 
@@ -20,6 +23,8 @@ OUTLINE_SUFFIXES = (".geojson", ".zip", ".roi")
 _AREAS = (ROI_TYPE.POLYGON, ROI_TYPE.RECT, ROI_TYPE.OVAL, ROI_TYPE.FREEHAND, ROI_TYPE.TRACED)
 _OWN_NAME = re.compile(r"(nucleus|gland|spheroid)(?: (\d{1,9}))?")
 _IGNORE, _REGION = "ignore*", "region*"  # QuPath's own classes.
+_BYTES_WORTH_KEEPING = 2**20
+_ONE_READER = threading.Lock()
 
 
 class _Outline(NamedTuple):
@@ -37,34 +42,98 @@ def is_outline_file(path: Path) -> bool:
 
 
 def named_segments(path: Path) -> list[Segment]:
-    return _segments(_read(path))
+    return _drawing(path).segments
 
 
 def draw_outlines(
-    path: Path, shape: Sequence[int], mapping: LabelMapping | None
+    path: Path, shape: Shape, mapping: LabelMapping | None, box: Box | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(y, x) arrays of classes and of numbers. With no `mapping`, every object is of class 1."""
-    outlines = _read(path)
+    """(y, x) arrays of classes and of numbers. With no `mapping`, every object is of class 1.
+
+    They cover the `box` of an image of that `shape`.
+    """
+    drawing, box = _drawing(path), box or whole_box(shape)
     values = {_IGNORE: IGNORED, _REGION: 0}
     if mapping:
-        segments = _segments(outlines)
-        names = (name_key(segment.name) for segment in segments)
-        values |= zip(names, mapping.values_of(segments), strict=True)
-    drawn = [fill([ring - 0.5 for ring in outline.rings], shape) for outline in outlines]
-    if drawn and sum(not inside.size for _, inside in drawn) > len(drawn) / 10:
+        names = (name_key(segment.name) for segment in drawing.segments)
+        values |= zip(names, mapping.values_of(drawing.segments), strict=True)
+    if len(drawing.meeting(whole_box(shape))) < 0.9 * len(drawing.outlines):
         raise InputError(
             f"{path} has outlines outside its image of {shape[0]} x {shape[1]} pixels. "
             "Pair the image with its own outlines."
         )
-    classes, numbers = (np.zeros(shape, kind, order="F") for kind in (np.int16, np.int32))
-    regions = set() if mapping else _regions(outlines, drawn)
-    given = _numbers(outlines, [int(inside.sum()) for _, inside in drawn])
+    corner, size = np.array([(side.start, side.stop - side.start) for side in box]).T
+    classes, numbers = (np.zeros(size, kind, order="F") for kind in (np.int16, np.int32))
+    if drawing.labelled.areas:
+        classes[~drawing.labelled.draw(size.tolist(), corner)] = IGNORED
     # Where two overlap, the smaller keeps the pixels.
-    for index in sorted(range(len(drawn)), key=lambda index: -drawn[index][1].sum()):
-        (box, inside), value = drawn[index], values.get(name_key(outlines[index].kind), 1)
-        if value and (value == IGNORED or index not in regions):
-            classes[box][inside], numbers[box][inside] = value, given[index] * (value > 0)
+    for index in sorted(drawing.meeting(box), key=lambda index: -drawing.areas[index]):
+        outline = drawing.outlines[index]
+        value = values.get(name_key(outline.kind), 1)
+        if value and (value == IGNORED or mapping or index not in drawing.containers):
+            own, inside = fill([ring - 0.5 - corner for ring in outline.rings], size.tolist())
+            classes[own][inside], numbers[own][inside] = value, drawing.numbers[index] * (value > 0)
     return classes.T, numbers.T
+
+
+def labelled_region(path: Path) -> Region:
+    """The annotations of the class Region*, outside which nothing is labelled."""
+    return _drawing(path).labelled
+
+
+def read_region(path: Path) -> Region:
+    """Its annotations, less those of the class Ignore*."""
+    drawn = [own for own in _drawing(path).outlines if not own.is_detection]
+    holes = [own.rings for own in drawn if name_key(own.kind) == _IGNORE]
+    return Region([own.rings for own in drawn if name_key(own.kind) != _IGNORE], holes)
+
+
+class _Drawing:
+    """What holds for a whole file, whichever part of it is drawn."""
+
+    def __init__(self, outlines: Sequence[_Outline]) -> None:
+        self.outlines, self.segments = outlines, _segments(outlines)
+        self.labelled = Region([own.rings for own in outlines if name_key(own.kind) == _REGION])
+        points = (np.vstack(own.rings) for own in outlines)
+        self.bounds = np.array([(own.min(0), own.max(0)) for own in points]).reshape(-1, 2, 2)
+        self.areas = np.array([max(map(_area, own.rings)) for own in outlines])
+        self.numbers = _numbers(outlines, self.areas)
+
+    def meeting(self, box: Box) -> list[int]:
+        start, stop = np.array([(side.start, side.stop) for side in box]).T
+        meets = (self.bounds[:, 1] > start) & (self.bounds[:, 0] < stop)
+        return np.flatnonzero(meets.all(axis=1)).tolist()
+
+    @cached_property
+    def containers(self) -> set[int]:
+        """QuPath exports the annotation that objects were drawn or detected in, too."""
+        if len(self.outlines) < 2:
+            return set()
+        areas, (starts, stops), found = self.areas, self.bounds.swapaxes(0, 1), set()
+        for index in np.flatnonzero(areas > 4 * np.median(np.sort(areas)[:-1])).tolist():
+            if not (outline := self.outlines[index]).is_detection:
+                within = ((starts >= starts[index]) & (stops <= stops[index])).all(axis=1)
+                centres = self.bounds[within & (areas > 0) & (areas < areas[index])].mean(axis=1)
+                found |= {index} if Region([outline.rings]).holds(centres).sum() > 1 else set()
+        return found
+
+
+def _drawing(path: Path) -> _Drawing:
+    """Each block of a slide asks for the same file."""
+    with reading_file(path):
+        if (state := path.stat()).st_size < _BYTES_WORTH_KEEPING:
+            return _Drawing(_read(path))
+        with _ONE_READER:
+            return _kept_drawing(path, state.st_size, state.st_mtime_ns)
+
+
+@lru_cache(maxsize=2)  # A truth and a prediction.
+def _kept_drawing(path: Path, *_: int) -> _Drawing:
+    return _Drawing(_read(path))
+
+
+def _area(ring: np.ndarray) -> float:
+    return cv2.contourArea((ring - ring[0]).astype(np.float32))
 
 
 def _read(path: Path) -> list[_Outline]:
@@ -121,7 +190,7 @@ def _segments(outlines: Sequence[_Outline]) -> list[Segment]:
     return [Segment(name, value) for name, value in zip(names, implied_values(names), strict=True)]
 
 
-def _numbers(outlines: Sequence[_Outline], areas: Sequence[int]) -> list[int]:
+def _numbers(outlines: Sequence[_Outline], areas: np.ndarray) -> list[int]:
     """Each keeps the number in its name. New ones, and the smaller of two copies, follow."""
     found = (_OWN_NAME.fullmatch(outline.name) for outline in outlines)
     numbers = [int(match[2] or 0) if match else 0 for match in found]
@@ -131,20 +200,3 @@ def _numbers(outlines: Sequence[_Outline], areas: Sequence[int]) -> list[int]:
             numbers[index] = last = last + 1
         taken.add(numbers[index])
     return numbers
-
-
-def _regions(outlines: Sequence[_Outline], drawn: Sequence[tuple[Box, np.ndarray]]) -> set[int]:
-    """QuPath exports the annotation that objects were drawn or detected in, too."""
-    if len(outlines) < 2:
-        return set()
-    boxes = np.array([[(side.start, side.stop) for side in box] for box, _ in drawn])
-    starts, stops = np.moveaxis(boxes, 2, 0)
-    areas = np.array([inside.sum() for _, inside in drawn])
-    regions = set()
-    for index in np.flatnonzero(areas > 4 * np.median(np.sort(areas)[:-1])).tolist():
-        within = (starts >= starts[index]).all(axis=1) & (stops <= stops[index]).all(axis=1)
-        within &= (areas > 0) & (areas < areas[index])
-        centres = (starts[within] + stops[within]) // 2 - starts[index]
-        if not outlines[index].is_detection and drawn[index][1][*centres.T].sum() > 1:
-            regions.add(index)
-    return regions

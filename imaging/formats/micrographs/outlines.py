@@ -1,8 +1,9 @@
 """Outlines along the pixels' edges, so that QuPath and Fiji find the same areas as the mask has."""
 
 import json
+import math
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,13 +12,13 @@ from roifile import ROI_TYPE, ImagejRoi
 from scipy.sparse import csgraph, csr_array
 
 from oncoseg.imaging import Row
-from oncoseg.imaging.checksums import CHECKSUM_KEY, Maker, checksum, maker_in
+from oncoseg.imaging.checksums import CHECKSUM_KEY, Maker, checksum, checksum_of_file, maker_in
 from oncoseg.imaging.run_lengths import RunLengthLabels
 
 Rings = list[np.ndarray]  # A piece's outline, then its holes: closed lists of (x, y) corners.
 Pieces = list[Rings]  # Of one object. They share at most corners.
 _MARK = f',"{CHECKSUM_KEY}":"'.encode()
-_RUNS_AT_ONCE = 2**18
+_RUNS_AT_ONCE, _LONGEST_END = 2**18, 200
 _LINE_TO, _CLOSE = 1, 4  # In Java's paths. Move-to is 0.
 
 
@@ -32,33 +33,24 @@ def trace(runs: RunLengthLabels) -> list[Pieces]:
 
 
 def write_geojson(
-    path: Path,
-    objects: Sequence[Pieces],
-    rows: Sequence[Row],
-    noun: str,
-    qupath_type: str,
-    maker: Maker,
+    path: Path, objects: Iterable[tuple[Pieces, Row]], noun: str, qupath_type: str, maker: Maker
 ) -> None:
+    """Each object is written as it comes, with the numbers of its row as measurements."""
     encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-    features = (
-        {
-            "type": "Feature",
-            "geometry": _geometry(pieces),
-            "properties": {
+    with path.open("wb") as file:
+        file.write(b'{"type":"FeatureCollection","features":[')
+        for number, (pieces, row) in enumerate(objects):
+            properties = {
                 "objectType": qupath_type,
                 "name": f"{noun} {row['object']}",
                 "classification": {"name": noun if row["label"] == "1" else row["label"]},
-                "measurements": {key: row[key] for key in ("area_px", "area_um2") if key in row},
-            },
-        }
-        for pieces, row in zip(objects, rows, strict=True)
-    )
-    body = bytearray(b'{"type":"FeatureCollection","features":[')
-    for number, feature in enumerate(features):
-        body += b"," * (number > 0) + encode(feature).encode()
-    body += b"]"
-    with path.open("wb") as file:
-        file.writelines([body, _MARK, f'{maker.mark(checksum(body))}"}}\n'.encode()])
+                "measurements": _measurements(row),
+            }
+            feature = {"type": "Feature", "geometry": _geometry(pieces), "properties": properties}
+            file.write(b"," * (number > 0) + encode(feature).encode())
+        file.write(b"]")
+        file.flush()
+        file.writelines([_MARK, f'{maker.mark(checksum_of_file(path))}"}}\n'.encode()])
 
 
 def write_rois(
@@ -84,14 +76,23 @@ def made_by(path: Path) -> Maker | None:
     """None unless this module wrote the file, and nobody has changed it."""
     try:
         if path.suffix.lower() != ".zip":
-            body, _, end = path.read_bytes().rpartition(_MARK)
-            return maker_in(end.rstrip(b'"}\r\n').decode(errors="replace"), lambda: checksum(body))
+            with path.open("rb") as file:
+                start = file.seek(max(path.stat().st_size - _LONGEST_END, 0))
+                body, _, end = file.read().rpartition(_MARK)
+            mark = end.rstrip(b'"}\r\n').decode(errors="replace")
+            return maker_in(mark, lambda: checksum_of_file(path, start + len(body)))
         with zipfile.ZipFile(path) as archive:
             files = map(archive.read, archive.infolist())
             mark = archive.comment.decode(errors="replace")
             return maker_in(mark, lambda: checksum(b"".join(files)))
     except zipfile.BadZipFile, OSError:
         return None
+
+
+def _measurements(row: Row) -> Row:
+    """JSON has no number that is not finite."""
+    numbers = {name: own for name, own in row.items() if type(own) is float and math.isfinite(own)}
+    return {"area_px": row["area_px"]} | {name: float(f"{n:.7g}") for name, n in numbers.items()}
 
 
 def _geometry(pieces: Pieces) -> Row:

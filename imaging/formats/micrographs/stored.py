@@ -1,5 +1,6 @@
 """An image as its file holds it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from oncoseg.imaging import InputError
 from oncoseg.imaging.formats.planes import Planes
 
+COLOURS = ("red", "green", "blue")
 _SMOOTH_STEP = 12
 _SHARE_OF_PLAIN_ALPHA = 0.9
 
@@ -19,6 +21,9 @@ class Stored(NamedTuple):
     orientation: int = 1  # As EXIF and TIFF number the eight.
     pixel_size_um: tuple[float, float] | None = None
     is_from_imagej: bool = False
+    channels: np.ndarray | None = None  # All that the file has, whichever was chosen.
+    channel_names: tuple[str, ...] = ()
+    whole_shape: tuple[int, ...] = ()  # Of the file's image, if this is a part of it.
 
     def values(self) -> np.ndarray:
         """A palette that only shows measured values is left aside. One of a picture is applied."""
@@ -48,6 +53,7 @@ class Stored(NamedTuple):
         return self._replace(
             pixels=turn(self.pixels),
             alpha=None if self.alpha is None else turn(self.alpha),
+            channels=None if self.channels is None else turn(self.channels),
             pixel_size_um=(size[1], size[0]) if size and is_turned else size,
         )
 
@@ -63,16 +69,29 @@ def split_alpha(pixels: np.ndarray, chosen: Planes) -> tuple[np.ndarray, np.ndar
     return (pixels[..., :-1], pixels[..., -1]) if is_alpha else (pixels, None)
 
 
-def choose_channel(pixels: np.ndarray, chosen: Planes, names: list[str]) -> tuple[np.ndarray, int]:
-    """Unless one is chosen, up to three are taken as red, green and blue. With their count."""
+def choose_channel(pixels: np.ndarray, chosen: Planes, names: Sequence[str] = ()) -> Stored:
+    """Unless one is chosen, up to three are taken as red, green and blue."""
     count = pixels.shape[2]
-    if count == 1 or (chosen.channel is None and count <= 3):
-        return np.pad(pixels, ((0, 0), (0, 0), (0, 1))) if count == 2 else pixels, count
-    known = {name.lower(): index for index, name in enumerate(names[:count]) if name}
-    index = (known | {str(n + 1): n for n in range(count)}).get((chosen.channel or "").lower())
-    if index is None:
+    given = [*(names or (COLOURS if count == 3 else ())), *[""] * count][:count]
+    keys = [name.lower() for name in given]
+    numbers = [str(number) for number in range(1, count + 1)]
+    known = {key: index for own in (keys, numbers) for index, key in enumerate(own) if key}
+    wanted = (chosen.channel or "").lower()
+    if count > 1 and wanted in known:
+        stored = Stored(pixels[..., known[wanted], None], 1)
+    elif count == 1 or (wanted in ("", "all") and count <= 3):
+        stored = Stored(np.pad(pixels, ((0, 0), (0, 0), (0, 1))) if count == 2 else pixels, count)
+    elif wanted == "all":
+        stored = Stored(pixels.mean(axis=2, keepdims=True, dtype=np.float32), 1)
+    else:
         raise InputError(
             f"{chosen.path} holds {count} channels. Choose one with --channel: "
-            f"{', '.join([f'1 to {count}', *filter(None, names[:count])])}."
+            f"{', '.join([f'1 to {count}', *filter(None, given)])}."
         )
-    return pixels[..., index : index + 1], 1
+    if given == [""]:
+        return stored
+    unique = (
+        name if name and keys.count(name.lower()) == 1 else f"{name} {number}".strip()
+        for name, number in zip(given, numbers, strict=True)
+    )
+    return stored._replace(channels=pixels, channel_names=tuple(unique))

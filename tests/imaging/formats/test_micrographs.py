@@ -144,7 +144,7 @@ def page_by_page(path, planes):
         lambda path, planes: tifffile.imwrite(
             path, planes, photometric="minisblack", metadata=None
         ),
-        lambda path, planes: tifffile.imwrite(path, planes, imagej=True, metadata={"axes": "TYX"}),
+        lambda path, planes: tifffile.imwrite(path, planes, imagej=True, metadata={"axes": "ZYX"}),
         lambda path, planes: tifffile.imwrite(path, planes, ome=True, metadata={"axes": "ZYX"}),
     ],
 )

@@ -16,16 +16,16 @@ from skimage import measure, morphology
 
 from oncoseg.imaging.checksums import NOBODY
 from oncoseg.imaging.formats.micrographs import outlines
+from oncoseg.imaging.formats.micrographs.images import Micrograph
 from oncoseg.imaging.formats.micrographs.outline_files import draw_outlines
 from oncoseg.imaging.geometry import from_pixels
-from oncoseg.imaging.image_source import ImageSource
 from oncoseg.imaging.measurements.objects import measure_objects
 from oncoseg.imaging.run_lengths import RunLengthLabels
 from oncoseg.imaging.segmentation import Segmentation
 
 
 def measured(numbers, pixel_size=None):
-    image = ImageSource(MetaTensor(from_pixels(numbers * 10)), "", pixel_size_um=pixel_size)
+    image = Micrograph(MetaTensor(from_pixels(numbers * 10)), "", pixel_size_um=pixel_size)
     mask = Segmentation(MetaTensor(from_pixels((numbers > 0).astype(np.uint8))), numbers.T)
     return measure_objects(image, mask, {"1": [1]}, with_volume=True)
 
@@ -84,7 +84,7 @@ def test_each_outline_encloses_just_its_pixels(seed):
 def test_the_files_read_back_with_the_same_areas(tmp_path, numbers):
     rings, rows = outlines.trace(RunLengthLabels.of(numbers)), measured(numbers)
     geojson, rois = tmp_path / "a.geojson", tmp_path / "a.zip"
-    outlines.write_geojson(geojson, rings, rows, "gland", "annotation", NOBODY)
+    outlines.write_geojson(geojson, zip(rings, rows, strict=True), "gland", "annotation", NOBODY)
     outlines.write_rois(rois, rings, rows, "gland", {}, NOBODY)
     areas = [row["area_px"] for row in rows]
     features = json.loads(geojson.read_text())["features"]

@@ -56,4 +56,4 @@ def test_repeats_are_averaged_and_a_failed_image_is_no_point():
         {"case": "c", "status": "failed"}
     ]
     table = growth_table(rows, {"a": 0, "b": 0, "c": 1}, ("area_px", "area_um2"))
-    assert table == [{"well": "A1", "time": 0, "images": 2, "area_px": 3}]
+    assert table == [{"well": "A1", "time": 0, "images": 2, "area_px": 3, "relative_size": 1}]
