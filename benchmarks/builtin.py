@@ -9,15 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import derived_data
+from benchmarks.cohorts import pair_of, row_of, split_cases, with_nodules
 from benchmarks.commands import bundle
 from oncoseg.bundles.ct3d.task import CtTask
 from oncoseg.bundles.nuclei.task import NucleiTask
 from oncoseg.imaging import Row
 from oncoseg.imaging.formats.micrographs.images import read_image
-from oncoseg.imaging.label_mapping import LabelMapping
-from oncoseg.pipeline.cohort.fingerprints import fingerprint_cases
-from oncoseg.pipeline.cohort.layouts import find_cases
-from oncoseg.pipeline.cohort.splits import assign_splits
 from oncoseg.pipeline.model.run_folder import WEIGHTS, load_run
 from oncoseg.pipeline.runtime.storage import load_tensors, save_tensors
 from oncoseg.pipeline.runtime.tables import write_csv
@@ -28,7 +26,7 @@ OPTIONS: dict[str, Row] = {
     "nuclei": {"class_balance": 0.75},
     "colorectal": {},
     "spheroid": {},
-    "lesion": {},
+    "lesion": {"class_balance": 1},
 }
 _WELLS = 3000
 
@@ -38,29 +36,26 @@ def write_nuclei_manifest(data: Path, folder: Path) -> None:
     rows = []
     for name in ("nuclei", "tnbc", "kromp"):
         pattern = ".+" if name == "kromp" else None  # Its names give a kind, not a specimen.
-        cases = find_cases(data.resolve() / name, NucleiTask(), pattern)
-        cases = assign_splits(fingerprint_cases(cases, NucleiTask(), LabelMapping())[0])
-        for number, case in enumerate(cases):
-            is_spare = name == "nuclei" and case.split == "val" and number % 3
-            is_bright = case.attributes["class"] != "fluorescence"
-            row = {"image": str(case.image), "label": str(case.label)}
-            row |= {
-                "patient": f"{name} {case.patient}",
-                "split": "train" if is_spare else case.split,
-            }
-            rows.append(row | {"class": name + " bright field" * (name == "nuclei" and is_bright)})
+        for number, case in enumerate(split_cases(data / name, NucleiTask(), pattern)):
+            rows.append(row := row_of(case, name))
+            if name == "nuclei" and case.split == "val" and number % 3:
+                row["split"] = "train"
+            if name == "nuclei" and case.attributes["class"] != "fluorescence":
+                row["class"] += " bright field"
     write_csv(folder / "manifest.csv", rows)
 
 
 def write_lesion_manifest(data: Path, folder: Path) -> None:
-    """Each set keeps the split that `ct3d` gives it."""
-    rows = []
-    for name in ("sarcoma", "lung", "nodules"):
-        cases = find_cases(data.resolve() / name, CtTask())
-        for case in assign_splits(fingerprint_cases(cases, CtTask(), LabelMapping())[0]):
-            files = {"image": str(case.image), "label": str(case.label)}
-            who = {"patient": f"{name} {case.patient}", "split": case.split, "class": name}
-            rows.append(files | who)
+    """Each set keeps its split. `lung` comes twice more: with tight masks, and holding nodules."""
+    sets = {name: split_cases(data / name, CtTask()) for name in ("sarcoma", "lung", "nodules")}
+    rows = [row_of(case, name) for name, cases in sets.items() for case in cases]
+    for host, nodules in with_nodules(sets["lung"], sets["nodules"]):
+        paths = [folder.resolve() / kind / host.image.name for kind in ("tight", "set")]
+        derived_data.write_tight(pair_of(host), paths[0])
+        derived_data.write_set_nodules(pair_of(host), nodules, paths[1])
+        rows += [
+            row_of(host, "lung", own) | {"class": own.parent.name} for own in paths if own.exists()
+        ]
     write_csv(folder / "manifest.csv", rows)
 
 

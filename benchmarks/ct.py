@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import derived_data
+from benchmarks.cohorts import pair_of, row_of, split_cases, with_nodules
 from benchmarks.commands import (
     Figures,
     Finished,
@@ -26,12 +27,15 @@ from benchmarks.commands import (
     segment_and_score,
     train,
 )
+from oncoseg.bundles.ct3d.task import CtTask
 from oncoseg.imaging.formats.volumes import open_volume, write_volume
 from oncoseg.pipeline.evaluation.metrics import dice
 from oncoseg.pipeline.runtime.storage import read_json
+from oncoseg.pipeline.runtime.tables import write_csv
 from oncoseg.pipeline.synthetic.phantoms import write_phantoms
 
-PARTS = ("sarcoma", "small_lesions", "published", "nnunet", "speed", "training", "agreement")
+PARTS = ("sarcoma", "lung", "nodules", "published", "nnunet", "speed", "training", "agreement")
+_CHESTS, _LEAST_NODULE_MM = 16, 6
 _NNUNET_PEER = Path(__file__).with_name("nnunet_peer.py")
 
 
@@ -58,15 +62,30 @@ class Benchmark:
         }
         return figures | means
 
-    def small_lesions(self) -> Figures:
-        dataset = self.work / "data" / "small"
-        derived_data.write_small_lesions(self.data / "sarcoma/train", dataset / "train", copies=3)
-        derived_data.write_small_lesions(self.data / "sarcoma/test", dataset / "test", copies=2)
-        figures = self._train("small", dataset)
-        chest = segment_and_score(
-            self.work / "small", self._small_chest(), self.work / "small-chest"
-        )
-        return figures | {"chest": chest["lesions"]}
+    def lung(self) -> Figures:
+        return self._train("lung", self.data / "lung")
+
+    def nodules(self) -> Figures:
+        """Real nodules, learnt in the lungs of `lung`, and sought in copies of the whole chest."""
+        hosts, nodules = (split_cases(self.data / name, CtTask()) for name in ("lung", "nodules"))
+        folder, rows = self.work.resolve() / "data", []
+        for host, own in with_nodules(hosts, nodules):
+            path = folder / "nodules" / host.image.name
+            derived_data.write_set_nodules(pair_of(host), own, path, keeps_own=True)
+            rows.append(row_of(host, "lung", path))
+        write_csv(folder / "nodules/manifest.csv", rows)
+        figures = self._train("nodules", folder / "nodules")
+
+        chest = derived_data.scans_in(self.data / "chest")[0]
+        held_out = [pair_of(case) for case in nodules if case.split == "test"]
+        for number in range(_CHESTS):
+            host, path = (
+                (chest, derived_data.label_of(chest)),
+                folder / f"chests/{number}_image.nrrd",
+            )
+            derived_data.write_set_nodules(host, held_out[number::_CHESTS], path, _LEAST_NODULE_MM)
+        found = segment_and_score(self.work / "nodules", folder / "chests", self.work / "chests")
+        return figures | {"chest": found["lesions"]}
 
     def published(self) -> Figures:
         """A short run on generated scans, to have weights of the published network to time."""
@@ -75,10 +94,17 @@ class Benchmark:
         return self._train("published", self.work / "data" / "phantoms", **options)
 
     def nnunet(self) -> Figures:
+        """On the split that oncoseg gives `lung`. It learns from the validation cases too."""
         if not self.nnunet_python:
             return {}
-        test, folder = self.data / "sarcoma/test", self.work / "nnunet"
-        trained = self._peer("train", self.data / "sarcoma/train", folder, self.minutes)
+        data, folder = self.work / "data/lung", self.work / "nnunet"
+        for case in split_cases(self.data / "lung", CtTask()):
+            (own := data / ("test" if case.split == "test" else "train")).mkdir(
+                parents=True, exist_ok=True
+            )
+            for file in pair_of(case):
+                shutil.copy(file, own)
+        test, trained = data / "test", self._peer("train", data / "train", folder, self.minutes)
         self._peer("predict", folder, self.work / "nnunet-test", *derived_data.scans_in(test))
         found = score(self.work / "nnunet-test", test)
         return {"steps": trained.last_number, "dice": found["dice"]["mean"]}
@@ -98,14 +124,9 @@ class Benchmark:
             )
             seconds["nnunet"] = predicted.last_number
         figures: Figures = {"seconds": seconds}
-        small_chest = derived_data.scans_in(self._small_chest())[0]
-        for name, source, more in (
-            ("sarcoma-0", scan, 12),
-            ("small", small_chest, 12),
-            ("published", scan, 4),
-        ):
+        for name, more in (("sarcoma-0", 12), ("lung", 12), ("published", 4)):
             if (self.work / name).exists():
-                figures[name] = self._time_scans(name, source, more)
+                figures[name] = self._time_scans(name, scan, more)
                 figures[name]["times_expert"] = seconds["expert"] / figures[name]["seconds_a_scan"]
         return figures
 
@@ -119,7 +140,7 @@ class Benchmark:
 
     def agreement(self) -> Figures:
         """Dice between the default path's masks and the plain path's."""
-        inputs = {"sarcoma-0": self.data / "sarcoma/test", "small": self.work / "data/small/test"}
+        inputs = {"sarcoma-0": self.data / "sarcoma/test", "lung": self.data / "lung"}
         figures = {}
         for name, source in inputs.items():
             folders = {engine: self.work / f"{name}-{engine}" for engine in ("auto", "plain")}
@@ -174,12 +195,6 @@ class Benchmark:
         write_volume(path, volume.read(), volume.affine)
         return path
 
-    def _small_chest(self) -> Path:
-        folder = self.work / "data" / "small-chest"
-        if not folder.exists():
-            derived_data.write_small_lesions(self.data / "chest", folder)
-        return folder
-
     def _off_centre(self) -> Path:
         folder = self.work / "data" / "off-centre"
         derived_data.write_off_centre(self.data / "sarcoma/test", folder)
@@ -190,7 +205,7 @@ class Benchmark:
 
 
 def main() -> None:
-    parser = make_parser(__doc__, PARTS, "holds sarcoma/ and chest/")
+    parser = make_parser(__doc__, PARTS, "holds sarcoma/, lung/, nodules/ and chest/")
     parser.add_argument("--yardstick", type=Path, help="the plain MONAI program")
     parser.add_argument("--nnunet", type=Path, help="the python of an environment with nnunetv2")
     parser.add_argument("--seeds", type=int, default=3)

@@ -1,9 +1,13 @@
-"""Test material made from real scans: off-centre crops, and generated small lesions."""
+"""Material made from real scans: off-centre crops, tight masks, and nodules set into lung."""
 
+import math
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 from scipy import ndimage
 
 from oncoseg.imaging.formats.scan_masks import read_scan_mask
@@ -16,14 +20,14 @@ from oncoseg.imaging.geometry import (
     scale_map,
     shift_map,
 )
+from oncoseg.imaging.marks import longest_lines
 from oncoseg.imaging.objects import find_objects
-from oncoseg.pipeline.synthetic.phantoms import lump
+from oncoseg.imaging.resampling import resample
 
 CUT_MM = 45
-LESIONS_A_SCAN = 5
-_DIAMETER_MM, _CONTRAST_HU, _GROUND_GLASS_HU = (6, 20), (20, 60), (150, 350)
+_LUNG_HU, _LEAST_IN_LUNG, _TRIES = -850, 0.9, 200
 _WHOLE = (512, 512, 99)
-_FINE = np.array([2, 2, 4])  # Samples in a voxel, for partial volume.
+Pair = Sequence[Path]  # A scan and its mask.
 
 
 def scans_in(folder: Path) -> list[Path]:
@@ -37,8 +41,7 @@ def label_of(scan: Path) -> Path:
 def write_off_centre(source: Path, folder: Path) -> None:
     """Cut 45 mm from one side of each axis, or less where that would reach the tumour."""
     for path in scans_in(source):
-        scan = read_scan(path)
-        mask = read_scan_mask(label_of(path), scan).voxels
+        scan, mask = _read_pair((path, label_of(path)))
         tumour, random = bounding_box(mask), _random(path.name)
         assert tumour is not None
         box = []
@@ -50,16 +53,43 @@ def write_off_centre(source: Path, folder: Path) -> None:
         _write_pair(folder / path.name, scan.voxels[tuple(box)], mask[tuple(box)], affine)
 
 
-def write_small_lesions(source: Path, folder: Path, copies: int = 1) -> None:
-    """Set lesions into each scan. Copies are named so that they count as one patient."""
-    for path in scans_in(source):
-        scan = read_scan(path)
-        spacing = np.array(scan.spacing)
-        tissues = _even_tissues(scan.voxels, spacing)
-        for copy in "abcdefgh"[:copies]:
-            name = path.name.replace("_image", f"_{copy}_image")
-            hu, mask = _set_lesions(scan.voxels, spacing, tissues, _random(name))
-            _write_pair(folder / name, hu, mask, affine_of(scan.tensor))
+def write_tight(pair: Pair, path: Path) -> None:
+    """Trim a lung tumour's mask to where its density is a third of the way up from the lung's."""
+    scan, mask = _read_pair(pair)
+    smooth = ndimage.gaussian_filter(scan.voxels.astype(np.float32), (1, 1, 0))
+    dense = smooth > (min(np.percentile(smooth[mask], 75), 0) + 2 * _LUNG_HU) / 3
+    in_plane = ndimage.generate_binary_structure(2, 1)[..., None]
+    dense = mask & ndimage.binary_fill_holes(dense & mask, in_plane)
+    numbers = ndimage.label(dense)[0]
+    largest = numbers == np.bincount(numbers[dense]).argmax()
+    _write_pair(path, scan.voxels, largest, affine_of(scan.tensor))
+
+
+def write_set_nodules(
+    host: Pair, nodules: Sequence[Pair], path: Path, least_mm: float = 0, keeps_own: bool = False
+) -> None:
+    """Set real nodules into the lung of `host`, as far as they find room.
+
+    The mask holds them, and with `keeps_own` the host's lesions too. An empty one is not written.
+    """
+    (scan, taken), random = _read_pair(host), _random(path.name)
+    hu, spacing = scan.voxels.astype(np.float32), np.array(scan.spacing)
+    smooth, mask = ndimage.gaussian_filter(hu, 1.5 / spacing), taken & keeps_own
+    is_lung = _lungs(smooth)
+    sites = np.argwhere(is_lung)
+    for own, share in filter(None, (_on_grid(pair, spacing, least_mm) for pair in nodules)):
+        inside, sides = share >= 0.5, np.array(share.shape)
+        weight = np.minimum(3 * ndimage.gaussian_filter(share, 1 / spacing), 1)
+        for corner in random.choice(sites, min(_TRIES, len(sites))) - sides // 2:
+            box = box_between(corner, corner + sides)
+            if taken[box].shape != share.shape or taken[box].any():
+                continue
+            if is_lung[box][inside].mean() > _LEAST_IN_LUNG:
+                hu[box] += weight * (own - hu[box]).clip(min=0)
+                mask[box], taken[box] = inside, weight > 0.05
+                break
+    if mask.any():
+        _write_pair(path, hu.round().astype(np.int16), mask, affine_of(scan.tensor))
 
 
 def write_whole_scans(source: Path, folder: Path, count: int) -> None:
@@ -79,21 +109,6 @@ def write_whole_scans(source: Path, folder: Path, count: int) -> None:
             _write_pair(folder / f"{number:03}_image.nrrd", *moved, affine)
 
 
-def _even_tissues(hu: np.ndarray, spacing: np.ndarray) -> dict[str, np.ndarray]:
-    """Positions whose surroundings are mostly one tissue, so that contrast has a meaning."""
-    smooth = ndimage.gaussian_filter(hu.astype(np.float32), 1.5 / spacing)
-    sizes = np.round(22 / spacing).astype(int)
-    ranges = {"lung": (-920, -600), "fat": (-150, -60), "soft tissue": (0, 110)}
-    tissues = {}
-    for name, (low, high) in ranges.items():
-        inside = (smooth > low) & (smooth < high)
-        inside = (inside & _lungs(smooth) if name == "lung" else inside).astype(np.float32)
-        sites = np.argwhere(ndimage.uniform_filter(inside, sizes, mode="constant") > 0.85)
-        if len(sites) > 200:
-            tissues[name] = sites
-    return tissues
-
-
 def _lungs(smooth: np.ndarray) -> np.ndarray:
     """Air spaces walled by soft tissue, which the couch's foam is not."""
     lungs = np.zeros(smooth.shape, bool)
@@ -104,50 +119,22 @@ def _lungs(smooth: np.ndarray) -> np.ndarray:
     return lungs
 
 
-def _set_lesions(
-    original: np.ndarray,
-    spacing: np.ndarray,
-    tissues: dict[str, np.ndarray],
-    random: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    hu, mask = original.astype(np.float32), np.zeros(original.shape, np.uint8)
-    weights = np.array([1 if name == "fat" else 2 for name in tissues])
-    placed: list[np.ndarray] = []
-    for _ in range(20 * LESIONS_A_SCAN):
-        tissue = random.choice(list(tissues), p=weights / weights.sum())
-        site = random.choice(tissues[tissue])
-        if any(np.linalg.norm((site - other) * spacing) < 30 for other in placed):
-            continue
-        reach = np.ceil(16 / spacing).astype(int)
-        box = box_between(np.maximum(site - reach, 0), np.minimum(site + reach + 1, hu.shape))
-        share = _lesion_share(box, site, spacing, random)
-        if tissue == "lung":
-            contrast = random.uniform(*_GROUND_GLASS_HU)
-        else:
-            contrast = random.uniform(*_CONTRAST_HU) * (
-                1 if tissue == "fat" else random.choice((-1, 1))
-            )
-        # Adding the contrast keeps the scan's own noise and texture inside the lesion.
-        hu[box] += contrast * ndimage.gaussian_filter(share, (0.5, 0.5, 0))
-        mask[box] |= share >= 0.5
-        placed.append(site)
-        if len(placed) == LESIONS_A_SCAN:
-            break
-    return hu.round().astype(np.int16), mask
+def _on_grid(pair: Pair, spacing: np.ndarray, least_mm: float) -> tuple[np.ndarray, ...]:
+    """A nodule's HU, and its share of each voxel. Nothing if it is too small."""
+    scan, mask = _read_pair(pair)
+    shape = np.maximum(np.round(np.multiply(mask.shape, scan.spacing) / spacing), 1).astype(int)
+    both = torch.from_numpy(np.stack([scan.voxels, mask]).astype(np.float32))
+    hu, share = resample(both, shape.tolist()).numpy()
+    lines = (longest_lines(own, np.array(scan.spacing))[0] for own in find_objects(mask))
+    if max(math.dist(*line) for line in lines) < least_mm or share.max() < 0.5:
+        return ()
+    box = bounding_box(ndimage.maximum_filter(share > 0.1, (7, 7, 3)))
+    return hu[box], share[box]
 
 
-def _lesion_share(
-    box: tuple[slice, ...], site: np.ndarray, spacing: np.ndarray, random: np.random.Generator
-) -> np.ndarray:
-    """How much of each voxel of `box` a lesion at `site` fills."""
-    positions = (
-        ((np.arange(side.start * fine, side.stop * fine) + 0.5) / fine - 0.5 - at) * size
-        for side, fine, at, size in zip(box, _FINE, site, spacing, strict=True)
-    )
-    centre = random.uniform(-0.5, 0.5, 3) * spacing
-    inside = lump(random, np.ix_(*positions), centre, random.uniform(*_DIAMETER_MM) / 2)
-    blocks = np.ravel([np.divide(inside.shape, _FINE).astype(int), _FINE], order="F")
-    return inside.reshape(blocks).mean(axis=(1, 3, 5), dtype=np.float32)
+def _read_pair(pair: Pair) -> tuple[Any, np.ndarray]:
+    scan = read_scan(pair[0])
+    return scan, read_scan_mask(pair[1], scan).voxels > 0
 
 
 def _random(name: str) -> np.random.Generator:

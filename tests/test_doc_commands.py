@@ -35,7 +35,7 @@ TRAINED_BEFORE = dict.fromkeys(
 SCAN_FOLDERS = ("scans", "new_scans", "labelled", "sarcoma")
 IMAGE_FOLDERS = (
     *("images", "new_images", "tiles", "new_tiles", "wells", "new_wells"),
-    *("corrected", "nuclei", "colorectal"),
+    *("corrected", "slides", "nuclei", "colorectal"),
 )
 BRIEF = {"max_epochs": 1, "steps_per_epoch": 1, "batch_size": 2, "pretrained": False}
 BRIEF |= {"tuning": "null", "int8": False}
@@ -124,7 +124,7 @@ def run_config(file, words, shared):
 
     settings = json.loads(file.read_text("utf-8")) | options
     folder = Path(settings.get("output_dir") or f"studies/{bundle}")
-    if config == "inference":
+    if config in ("inference", "measure"):
         assert {row["status"] for row in rows(folder / "cases.csv")} == {"ok"}
     elif config == "evaluate":
         assert json.loads((folder / "summary.json").read_text())["dice"]["n"] > 0
