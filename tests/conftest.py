@@ -92,7 +92,7 @@ def phantoms(shared):
 @pytest.fixture(scope="session")
 def trained(phantoms, shared):
     """The default recipe, trained until it finds most tumours. Tests must not change it."""
-    brief = {"dataset_dir": phantoms, "max_epochs": 2, "steps_per_epoch": 100}
+    brief = {"dataset_dir": phantoms, "max_epochs": 2, "steps_per_epoch": 40}
     return shared("trained", lambda folder: command("train", run_dir=folder, **brief))
 
 
@@ -111,7 +111,7 @@ def fields(shared):
 @pytest.fixture(scope="session")
 def nuclei_run(fields, shared):
     """The default recipe, trained until it parts most nuclei. Tests must not change it."""
-    brief = {"max_epochs": 1, "steps_per_epoch": 300, "patch_size": "64,64", "batch_size": 8}
+    brief = {"max_epochs": 1, "steps_per_epoch": 100, "patch_size": "64,64", "batch_size": 8}
     brief["augmentation"] = "null"  # Changes of stain take far more steps to learn.
     brief |= {"bundle": "nuclei", "dataset_dir": fields, "pretrained": False}
     return shared("nuclei", lambda folder: command("train", run_dir=folder, **brief))

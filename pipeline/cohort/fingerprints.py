@@ -1,24 +1,29 @@
 """Read each case once: check it, know it by its content, and describe it."""
 
 import hashlib
+import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from oncoseg.imaging import ImageSource, InputError
+from oncoseg.imaging import VERSION, ImageSource, InputError, Row
 from oncoseg.imaging.formats.scans import is_stored_head_first
 from oncoseg.imaging.geometry import bounding_box, strip_meta
 from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.imaging.labels import label_each
 from oncoseg.imaging.measurements.interface import Fingerprint, Measurements
+from oncoseg.imaging.measurements.out_of_distribution import ImageStatistic
 from oncoseg.imaging.segmentation import IGNORED, Segmentation
 from oncoseg.pipeline.cohort.cases import Case, each_case, updated
 from oncoseg.pipeline.cohort.label_mappings import with_one_meaning_of_white
-from oncoseg.pipeline.cohort.versions import Versions
+from oncoseg.pipeline.cohort.stamps import stamp_of
+from oncoseg.pipeline.cohort.versions import Versions, with_siblings
 from oncoseg.pipeline.config.task import Task
-from oncoseg.pipeline.runtime.storage import digest
+from oncoseg.pipeline.runtime.storage import digest, read_with_crc, write_with_crc
 
 _CASES_BEFORE_FORECAST = 8
 _ROWS_AT_ONCE = 64
@@ -55,26 +60,66 @@ def fingerprint_cases(
     task: Task,
     mapping: LabelMapping,
     on_forecast: Callable[[float], None] | None = None,
+    cache: Path | None = None,
 ) -> tuple[list[Case], LabelMapping]:
-    """Read each case that has a mask. `on_forecast` hears early how many seconds that takes."""
+    """Read each case that has a mask. `on_forecast` hears early how many seconds that takes.
+
+    What the `cache` folder knows of unchanged files is not read again.
+    """
+    stored = cache and read_with_crc(_known_in(cache, task, mapping))
+    known, fresh = json.loads(bytes(stored)) if stored else {}, {}
 
     def examine(case: Case) -> Case:
+        assert case.masks
+        is_plain = (
+            cache and len(case.masks.edits) == 1 and not (case.masks.settled or case.masks.record)
+        )
+        stamp = stamp_of(case, with_siblings(case.masks.file)) if is_plain else None
+        key = stamp and digest([stamp, case.attributes])
+        if key in known:
+            return _recalled(case, **known[key])
         case, image, truth = read_case(case, task, mapping)
-        return replace(case, fingerprint=_fingerprint(image, truth, task.measurements, mapping))
+        case = replace(case, fingerprint=_fingerprint(image, truth, task.measurements, mapping))
+        if key:
+            fresh[key] = {
+                "notes": case.notes,
+                "attributes": case.attributes,
+                **vars(case.fingerprint),
+            }
+        return case
 
     paired, read, started = [case for case in cases if case.label], [], time.time()
     for case in each_case(examine, paired, task, "Reading"):
         read.append(case)
         if on_forecast and len(read) == _CASES_BEFORE_FORECAST:
             on_forecast((time.time() - started) / len(read) * len(paired))
+    if cache and fresh:
+        # A run resumes with the labels that it has found.
+        labels = mapping.labels or label_each(v for case in read for v in case.fingerprint.values)
+        for file in {
+            _known_in(cache, task, own) for own in (mapping, replace(mapping, labels=labels))
+        }:
+            write_with_crc(file, json.dumps(known | fresh).encode())
     settled = with_one_meaning_of_white({c.label: c.fingerprint.white for c in read}, mapping)
     if settled != mapping:
-        return fingerprint_cases(cases, task, settled)
+        return fingerprint_cases(cases, task, settled, cache=cache)
     return updated(cases, read), mapping
 
 
 def image_digest(image: ImageSource) -> str:
     return _content_digest(strip_meta(image.tensor).numpy())
+
+
+def _known_in(cache: Path, task: Task, mapping: LabelMapping) -> Path:
+    return cache / f"{digest([VERSION, task.name, vars(mapping)])}.fingerprints"
+
+
+def _recalled(case: Case, notes: list[str], attributes: Row, **fields: Any) -> Case:
+    fields["statistics"] = {
+        name: ImageStatistic(*own) for name, own in fields["statistics"].items()
+    }
+    fields |= {name: tuple(fields[name]) for name in ("shape", "spacing")}
+    return replace(case, notes=(*notes,), attributes=attributes, fingerprint=Fingerprint(**fields))
 
 
 def _fingerprint(

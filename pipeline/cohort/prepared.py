@@ -23,6 +23,7 @@ from oncoseg.pipeline.cohort.cases import Case, each_case
 from oncoseg.pipeline.config import components
 from oncoseg.pipeline.config.chains import apply, load, preprocess
 from oncoseg.pipeline.model.scales import SCALE_RULES, find_scale
+from oncoseg.pipeline.runtime import ranks
 from oncoseg.pipeline.runtime.storage import digest, read_with_crc, write_with_crc
 from oncoseg.transforms.base import Data
 from oncoseg.transforms.loading import LABEL_MAPPING, SEGMENTATION, SOURCE
@@ -83,8 +84,9 @@ class PreparedCases:
 
     def prepare(self, cases: Sequence[Case]) -> None:
         """Write what is missing or damaged."""
-        missing = [case for case in cases if not read_with_crc(self.path(case))]
-        list(each_case(self._write, missing, components.build(self.recipe["task"]), "Preparing"))
+        ranks.share(
+            self._write_each, [case for case in cases if not read_with_crc(self.path(case))]
+        )
 
     def __getitem__(self, case: Case) -> Data:
         """The case's arrays. Large ones stay on disk until they are sliced."""
@@ -115,6 +117,9 @@ class PreparedCases:
     def _steps(self, case: Case) -> list[Any]:
         ids = ("loading", "selection", "preprocessing", "indexing")
         return [self.recipe.get(n) if case.split == "train" or n in ids[::2] else None for n in ids]
+
+    def _write_each(self, cases: Sequence[Case]) -> list[None]:
+        return [*each_case(self._write, cases, components.build(self.recipe["task"]), "Preparing")]
 
     def _write(self, case: Case) -> None:
         *chain, indexing = components.build(self._steps(case)[1:])

@@ -31,6 +31,7 @@ class Record:
     followed: dict[str, str] = field(default_factory=dict)  # Those `files` that are the user's.
     marks: list[Any] = field(default_factory=list)  # The points and the name of each.
     part: list[Any] = field(default_factory=list)  # The fields of its `Planes`, after the path.
+    stamp: str | None = None  # Of its files and options, which spares reading an unchanged image.
     is_slide: bool = False  # If so, `measurements` has the first row, and a file has them all.
 
     @property

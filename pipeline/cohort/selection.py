@@ -86,6 +86,7 @@ def select_cohort(
     seen_in_training: Collection[str] = (),
     on_forecast: Callable[[float], None] | None = None,
     kept_splits: Path | None = None,
+    cache: Path | None = None,
 ) -> Cohort:
     """`stored` is a run that resumes, with its `kept_splits`. `parent` is one to fine-tune."""
     task, settings, earlier = config.task, config.settings(CohortSettings), stored or parent
@@ -94,7 +95,7 @@ def select_cohort(
         mapping = replace(stored.mapping, ignored=ignored_values(cases))
     else:
         mapping = settle_mapping(cases, task, settings.labels, parent.mapping if parent else None)
-    cases, mapping = fingerprint_cases(cases, task, mapping, on_forecast)
+    cases, mapping = fingerprint_cases(cases, task, mapping, on_forecast, cache)
     cases = without_unreviewed(cases, settings)
     labels = _checked_labels(mapping.labels or None, [case for case in cases if case.label])
 

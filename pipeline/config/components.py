@@ -25,7 +25,7 @@ _NAMES_BY_MODULE = {
     ),
     "oncoseg.networks": (
         "lean_unet PublishedUNet EncoderDecoder HRNetSeg PlainCNN PlainUNet WUNet NestedUNet "
-        "LeanUNet2D MarkedUNet SliceBySlice Windowed TverskyCrossEntropyLoss"
+        "LeanUNet2D MarkedUNet SliceBySlice Windowed TverskyCrossEntropyLoss Muon"
     ),
     "oncoseg.pipeline.inference.tiling": "TiledInferer",
     "oncoseg.pipeline.inference.scales": "ScaleSearchInferer",

@@ -18,6 +18,7 @@ from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.files import PROBABILITIES
 from oncoseg.pipeline.cohort.records import Record, load_record
+from oncoseg.pipeline.cohort.stamps import stamp_of
 from oncoseg.pipeline.cohort.versions import RESULT_ENDINGS, Versions
 from oncoseg.pipeline.config.settings import OutputSettings
 from oncoseg.pipeline.inference.corrections import read_correction
@@ -66,7 +67,19 @@ class Outputs:
         self, case: Case, draw: Callable[[float | None], bool], adds_files: bool = True
     ) -> tuple[Record, bool]:
         """The case's record, and whether it was up to date. `draw` decides by its agreement."""
-        segmenter, image = self.segmenter, self.segmenter.load(case.source)
+        segmenter, before = self.segmenter, load_record(self.folder, case.name)
+        found, wanted = self.checksums(case.name), self._wanted if adds_files else []
+        stamp = stamp_of(case)
+        stamp = stamp and digest(self.key(case, stamp, self.settings.pixel_size_um))
+        is_unchanged = before and stamp and before.stamp == stamp
+        if (
+            before
+            and is_unchanged
+            and (kept_record := self.up_to_date(case, before, before.key, found, wanted))
+        ):
+            return kept_record, True
+
+        image = segmenter.load(case.source)
         if size := self.settings.pixel_size_um:
             image = replace(image, pixel_size_um=(size, size))
         if isinstance(image, Micrograph) and self.settings.stain != "auto":
@@ -76,13 +89,10 @@ class Outputs:
         if faults and not marks:
             raise InputError(faults)
         image, placed = replace(image, marks=marks), self.image_key(image)
-        key, before = (
-            self.key(case, placed, image.pixel_size_um),
-            load_record(self.folder, case.name),
-        )
-        found, wanted = self.checksums(case.name), self._wanted if adds_files else []
+        key = self.key(case, placed, image.pixel_size_um)
         if kept_record := self.up_to_date(case, before, key, found, wanted):
-            return kept_record, True
+            stamped = replace(kept_record, stamp=stamp)
+            return (kept_record if stamped == kept_record else self.save(stamped, case)), True
 
         is_current, versions = (
             bool(before and before.key == key),
@@ -132,6 +142,7 @@ class Outputs:
             fingerprint=fingerprint,
             followed={ending: files[ending] for ending in users},
             marks=[[mark.points, mark.name] for mark in marks],
+            stamp=stamp,
         )
         return self.save(record, case), False
 

@@ -1,12 +1,14 @@
 """Train one candidate in a process of its own, whose memory can be measured and can run out."""
 
 import multiprocessing
+import sys
 import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -15,10 +17,14 @@ from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.launcher import execute
 from oncoseg.pipeline.runtime.process import keep_freed_memory
 
+_PRELOADED = ["oncoseg.pipeline.training.command", "torch._dynamo", "timm"]
+
 
 def train_apart(config: Path, options: Mapping[str, str]) -> float:
     """Return the peak memory in GB. Any failure is an `InputError`."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory) as pool:
+    context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+    context.set_forkserver_preload(_PRELOADED)  # So they are imported once for all candidates.
+    with ProcessPoolExecutor(1, context, keep_freed_memory) as pool:
         try:
             return pool.submit(train_here, config, dict(options)).result()
         except BrokenProcessPool:

@@ -60,13 +60,17 @@ class Tuner:
 
     def tune(self) -> list[Row]:
         """Return the choices, with the evidence for each."""
-        choices = [*self._choose_settings(), self._calibrate()]
         # It is checked after training on a GPU too, for the laptops that the model will run on.
-        if self.run.recipe["int8"] and choose_engine("auto", _CPU) == "openvino":
-            choices.append(self._try_int8())
-        return choices
+        tries_int8 = self.run.recipe["int8"] and choose_engine("auto", _CPU) == "openvino"
+        choices = self._choose_settings(self._share_of_the_rest(1 / (2 + tries_int8)))
+        choices.append(self._calibrate(self._share_of_the_rest(1 / (1 + 2 * tries_int8))))
+        return [*choices, self._try_int8()] if tries_int8 else choices
 
-    def _choose_settings(self) -> list[Row]:
+    def _share_of_the_rest(self, share: float) -> float:
+        """The deadline of one stage, which must leave time for the others."""
+        return (now := time.time()) + share * (self.deadline - now)
+
+    def _choose_settings(self, deadline: float) -> list[Row]:
         inferers, filters = (combinations(self.run, part) for part in ("inferer", "postprocessing"))
         if len(inferers) * len(filters) == 1:
             return []
@@ -81,7 +85,7 @@ class Tuner:
                     mask = predictor.with_arguments("postprocessing", settings).mask(data)
                     own = score_mask(data, mask, self.run.labels, self.by_object)
                     scores[-1].append(float(np.mean([*own.values()])))
-            if time.time() > self.deadline:
+            if time.time() > deadline:
                 break
         options = list(itertools.product(inferers, filters))
         means = np.mean(scores, axis=0)
@@ -103,13 +107,13 @@ class Tuner:
             predictor = predictor.with_arguments(name, arguments)
         return predictor
 
-    def _calibrate(self) -> Row:
+    def _calibrate(self, deadline: float) -> Row:
         predictor, agreements, dices = self._tuned_predictor(), [], []
         for case in self.cases:
             data = predictor.predict(load_whole(self.prepared, case))
             agreements.append(agreement(predictor, data))
             dices.append(score_mask(data, predictor.mask(data), self.run.labels, False)["val_dice"])
-            if time.time() > self.deadline:
+            if time.time() > deadline:
                 break
         self.run = replace(self.run, least_agreement=least_agreement(agreements, dices))
         reason = f"Nearly all good masks of {len(dices)} cases reach it. Others are flagged."

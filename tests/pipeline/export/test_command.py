@@ -59,7 +59,7 @@ def test_it_has_the_files_of_the_specification_and_a_filled_card(bundle, trained
         read_json(trained / "summary.json")["dice"],
     )
     assert f"| dice | {score['mean']:.3f} | {score['ci95'][0]:.3f} to" in card
-    for part in ("research use only", "generated data", "| train | 9 | 9 |", "NAdam"):
+    for part in ("research use only", "generated data", "| train | 9 | 9 |", "Muon"):
         assert part in card
 
 

@@ -194,7 +194,7 @@ def test_a_loss_that_is_not_a_number_stops_the_run(train):
         ({"preset": "model2"}, "--patient_filter off"),
         ({"preset": "model9"}, "Choose from .*model1"),
         ({"device": "cuda:99"}, "not available"),
-        ({"optimizer::lrr": 1}, "lrr is not an argument of NAdam"),
+        ({"optimizer::lrr": 1}, "lrr is not an argument of Muon"),
         ({"inferer::flip": 1}, "flip is not an argument of TiledInferer"),
         ({"cuboids::zom": 1}, "zom is not an argument of RandCuboidd"),
     ],
