@@ -22,7 +22,7 @@ from oncoseg.pipeline.cohort.layouts import find_cases
 from oncoseg.pipeline.runtime.storage import read_json
 from oncoseg.pipeline.runtime.tables import read_table
 
-PARTS = ("nuclei", "colorectal", "spheroid")
+PARTS = ("nuclei", "colorectal", "spheroid", "lesion")
 
 
 @dataclass
@@ -56,7 +56,11 @@ class Benchmark:
             counts[name] = dict(Counter(row["objects"] for row in rows if "objects" in row))
         return counts
 
-    def _score(self, task: str, dataset: Path, name: str) -> Figures:
+    def lesion(self) -> Figures:
+        dataset = data_for("lesion", self.data, self.work)
+        return {mark: self._score("lesion", dataset, mark, mark=mark) for mark in ("line", "click")}
+
+    def _score(self, task: str, dataset: Path, name: str, **options: str) -> Figures:
         folder = self.work / name
         bundle(
             "evaluate",
@@ -65,12 +69,13 @@ class Benchmark:
             dataset_dir=dataset,
             split="test",
             output_dir=folder,
+            **options,
         )
         flags = {r["case"]: bool(r["flags"]) for r in read_table(folder / "predictions/cases.csv")}
         scores = {row["case"]: float(row["dice"]) for row in read_table(folder / "metrics.csv")}
         summary, by_class = read_json(folder / "summary.json"), folder / "metrics_by_class.csv"
         return {
-            **{metric: summary[metric]["mean"] for metric in ("dice", "mean_ap")},
+            **{metric: summary[metric]["mean"] for metric in summary.keys() & {"dice", "mean_ap"}},
             "classes": read_table(by_class) if by_class.exists() else [],
             "flagged_below_0.6": Counter(flags[case] for case in scores if scores[case] < 0.6),
             "flagged_above_0.85": Counter(flags[case] for case in scores if scores[case] > 0.85),

@@ -30,6 +30,7 @@ def time_task(task: str, run_dir: Path, work: Path) -> Figures:
         commands = {
             "inference": {"run_dir": run_dir, "input": source, "output_dir": out / "masks"},
             "evaluate": {"predictions": data, **labelled},
+            "measure": {"dataset_dir": data, "output_dir": out / "measured"},
             "train": {"dataset_dir": data, "run_dir": out / "run", **_BRIEF},
             "study": {
                 **labelled,

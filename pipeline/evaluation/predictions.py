@@ -37,7 +37,7 @@ def find_predictions(
 
     recorded = {record.source: record.case for record in load_records(folder)}
     table = folder / "cases.csv"
-    rows = read_table(table, ("case",)) if recorded and table.is_file() else []
+    rows = read_table(table, ("case",), True) if recorded and table.is_file() else []
     outdated = {row["case"] for row in rows if row.get("status") == OUTDATED}
     found, missing = {}, []
     splits = {case.split for case in cases}

@@ -12,7 +12,7 @@ def times_of(attributes: Mapping[str, Mapping[str, str]]) -> tuple[dict[str, flo
     timed = {case: own for case, own in attributes.items() if "time" in own}
     if any(map(series_of, timed.values())):
         for case, own in attributes.items():
-            if bool(series_of(own)) != ("time" in own):
+            if not series_of(own) if "time" in own else "well" in own:
                 lacks = "well or patient" if "time" in own else "time"
                 raise InputError(f"The manifest has no {lacks} for {case}. Fill in every row.")
     return read_times({case: own["time"] for case, own in timed.items() if series_of(own)})

@@ -1,5 +1,6 @@
 """Columns that a user has added to a table of results. They stay with their case or object."""
 
+import csv
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -65,7 +66,7 @@ def _has_others(table: Path, own_columns: Collection[str]) -> bool:
     if not table.is_file():
         return False
     with table.open(encoding="utf-8-sig", errors="replace") as file:
-        return any(name not in own_columns for name in file.readline().strip().split(","))
+        return any(name not in own_columns for name in next(csv.reader(file), ()))
 
 
 def _distance(noted: Row, row: Row) -> float:

@@ -4,14 +4,19 @@ import shutil
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from dicoms import save_series
 from hypothesis import given
 from hypothesis import strategies as st
 from scans import ball, command, image, load, rows, save, save_pair
 
 from oncoseg import api
 from oncoseg.imaging.errors import InputError
-from oncoseg.imaging.marks import longest_lines, markable, marks_of
+from oncoseg.imaging.formats.scan_formats import ScanFormats
+from oncoseg.imaging.formats.scan_masks import read_scan_mask
+from oncoseg.imaging.formats.scans import read_scan
+from oncoseg.imaging.marks import Mark, longest_lines, markable, marks_of
 from oncoseg.pipeline.evaluation.metrics import dice
+from oncoseg.pipeline.inference.marks import MarkInferer
 from oncoseg.pipeline.runtime.storage import read_json
 from oncoseg.transforms.ct.cubes import Cube
 
@@ -136,6 +141,37 @@ def test_its_export_gives_the_same_mask(run, scan, tmp_path, untested_export):
     )
     assert sent.mask.any()
     np.testing.assert_array_equal(sent.mask, kept.mask)
+
+
+def test_the_builtin_model_outlines_a_real_tumour_that_it_has_not_learnt(real_data):
+    model = api.load("builtin", task="lesion")
+    scan = model.open(real_data / "chest/4DLung_113_image.nrrd")
+    truth = read_scan_mask(real_data / "chest/4DLung_113_label.nrrd", scan).union_of({"": [1]}).mask
+    for kind in ("line", "click"):
+        result = model.segment(scan, marks=[own.points for own in marks_of(truth, kind)])
+        assert dice(result.mask > 0, ScanFormats().as_array(truth)) > 0.6
+
+
+def test_a_marked_series_gives_a_dicom_seg_and_a_lesion_past_its_cube_is_flagged(run, tmp_path):
+    rod = np.broadcast_to(ball((30, 30), (15, 15), 7, SPACING[:2])[..., None], (30, 30, 40))
+    hu = np.random.default_rng(0).normal(0, 10, rod.shape) + 100 * rod
+    save_series(tmp_path / "in/A", hu.round(), np.diag(SPACING), (0, 0, 0))
+    places = {"input": tmp_path / "in", "output_dir": tmp_path / "out", "threshold": 0.02}
+    marks = table(tmp_path, "A,23,30,60,37,30,60,rod")
+    command(
+        "inference", bundle="lesion", run_dir=run, marks=marks, output_format="dicom_seg", **places
+    )
+    mask = read_scan_mask(tmp_path / "out/A_seg.dcm", read_scan(tmp_path / "in/A")).voxels > 0
+    assert dice(mask[..., 20], rod[..., 20]) > 0.7
+
+    scan = read_scan(tmp_path / "in/A").tensor
+    data = {"image": scan, "marks": [Mark(((23, 30, 60), (37, 30, 60)))]}
+    for reach, is_flagged in ((0.6, False), (-9, True)):
+        inferred = MarkInferer(size=(16,) * 3)(
+            data,
+            lambda cubes, reach=reach: (cubes[:, :1] > 0.3) * (cubes[:, 4:5] > reach) * 2.0 - 1,
+        )
+        assert bool(inferred["flags"]) == is_flagged
 
 
 @given(st.floats(0, np.pi), st.sampled_from([(0.7, 0.7, 3), (1, 2, 1)]))

@@ -54,7 +54,8 @@ class _Nd2(Stack):
 
     def plane(self, time: int, z: int, level: int, box: Box) -> np.ndarray:
         pixels = self.file.read_frame(self._frame(time, z))
-        pixels = _side_by_side(pixels if "C" in self.file.sizes else [pixels])[box[::-1]]
+        channels = pixels if "C" in self.file.sizes else [pixels]
+        pixels = _side_by_side([own[box[::-1]] for own in channels])
         return pixels[..., ::-1] if self.file.is_rgb and not self.channels else pixels  # From BGR.
 
     def _frame(self, time: int, z: int) -> int:

@@ -72,7 +72,9 @@ def split_alpha(pixels: np.ndarray, chosen: Planes) -> tuple[np.ndarray, np.ndar
 def choose_channel(pixels: np.ndarray, chosen: Planes, names: Sequence[str] = ()) -> Stored:
     """Unless one is chosen, up to three are taken as red, green and blue."""
     count = pixels.shape[2]
-    given = [*(names or (COLOURS if count == 3 else ())), *[""] * count][:count]
+    given = [*([name.strip() for name in names] or (COLOURS if count == 3 else ())), *[""] * count][
+        :count
+    ]
     keys = [name.lower() for name in given]
     numbers = [str(number) for number in range(1, count + 1)]
     known = {key: index for own in (keys, numbers) for index, key in enumerate(own) if key}

@@ -18,7 +18,7 @@ from oncoseg.pipeline.synthetic.wells import make_well
 pytestmark = pytest.mark.usefixtures("on_torch")
 
 
-@pytest.mark.parametrize("task", ["nuclei", "colorectal", "spheroid"])
+@pytest.mark.parametrize("task", ["nuclei", "colorectal", "spheroid", "lesion"])
 def test_each_is_small_and_finished(task):
     assert sum(file.stat().st_size for file in (BUNDLES / task / "models").iterdir()) < 12e6
     assert not [

@@ -21,7 +21,7 @@ from oncoseg.imaging.errors import InputError
 from oncoseg.pipeline.evaluation.metrics import dice
 from oncoseg.pipeline.export import self_test
 from oncoseg.pipeline.model.run_folder import load_network, load_run
-from oncoseg.pipeline.runtime.storage import read_json
+from oncoseg.pipeline.runtime.storage import read_json, write_json
 
 
 @pytest.fixture(autouse=True)
@@ -245,6 +245,15 @@ def test_the_standard_ids_find_the_scale_of_an_image(
     nuclei_run, fields, tmp_path, untested_export, monkeypatch
 ):
     monkeypatch.setattr("oncoseg.pipeline.export.onnx_file.write_onnx", lambda *_: "")
+    nuclei_run = shutil.copytree(
+        nuclei_run, tmp_path / "run", ignore=shutil.ignore_patterns("cache")
+    )
+    stored = read_json(nuclei_run / "recipe.json")
+    stored["recipe"]["object_diameters"] = [
+        4,
+        12,
+    ]  # So brief a training finds large nuclei in parts.
+    write_json(nuclei_run / "recipe.json", stored)
     command("export", bundle="nuclei", run_dir=nuclei_run, output=tmp_path / "model.zip")
     root, parser = unzip(tmp_path / "model.zip", tmp_path), monai.bundle.ConfigParser()
     parser.read_config(root / "configs/inference.json")

@@ -57,3 +57,7 @@ def test_repeats_are_averaged_and_a_failed_image_is_no_point():
     ]
     table = growth_table(rows, {"a": 0, "b": 0, "c": 1}, ("area_px", "area_um2"))
     assert table == [{"well": "A1", "time": 0, "images": 2, "area_px": 3, "relative_size": 1}]
+
+
+def test_a_patient_without_a_time_has_no_curve():
+    assert times_of({"a": {"patient": "P", "time": "1"}, "b": {"patient": "Q"}}) == ({"a": 1}, "")

@@ -60,14 +60,15 @@ def test_a_step_of_two_ranks_follows_the_mean_gradient_of_two_batches(small_set,
     assert float(rows(tmp_path / "run/history.csv")[0]["train_loss"]) == pytest.approx(mean.item())
 
 
-def test_two_ranks_validate_as_one_does_and_one_can_go_on(phantoms, tmp_path):
-    options = TINY | {"dataset_dir": phantoms, "run_dir": tmp_path, "steps_per_epoch": 4}
+def test_two_ranks_validate_as_one_does_and_one_can_go_on(small_set, tmp_path):
+    tmp_path /= "run"
+    options = TINY | {"dataset_dir": small_set, "run_dir": tmp_path, "steps_per_epoch": 4}
     options |= {"postprocessing::threshold": 0.01}
     assert [status for status, _ in two_ranks("train", max_epochs=1, **options)] == [0, 0]
     command(
         "evaluate",
         run_dir=tmp_path,
-        dataset_dir=phantoms,
+        dataset_dir=small_set,
         split="val",
         output_dir=tmp_path / "e",
         engine="torch",
