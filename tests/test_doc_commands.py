@@ -76,8 +76,6 @@ def shrunk(bundle, config, options):
     tiny = TINY if bundle == "ct3d" else TINY_2D
     if "init_from" in options:
         tiny = {}
-    elif bundle == "lesion":  # Its masks train another model.
-        return TINY | options | {"max_epochs": 1, "steps_per_epoch": 60, "optimizer::lr": 0.03}
     elif "preset" in options and bundle == "ct3d":
         tiny = {"channels": "2,2"}
     if config == "study" and not {"candidates", "grid"} & options.keys():

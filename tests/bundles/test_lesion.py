@@ -11,7 +11,6 @@ from scans import ball, command, image, load, rows, save, save_pair
 
 from oncoseg import api
 from oncoseg.imaging.errors import InputError
-from oncoseg.imaging.formats.scan_formats import ScanFormats
 from oncoseg.imaging.formats.scan_masks import read_scan_mask
 from oncoseg.imaging.formats.scans import read_scan
 from oncoseg.imaging.marks import Mark, longest_lines, markable, marks_of
@@ -143,13 +142,15 @@ def test_its_export_gives_the_same_mask(run, scan, tmp_path, untested_export):
     np.testing.assert_array_equal(sent.mask, kept.mask)
 
 
-def test_the_builtin_model_outlines_a_real_tumour_that_it_has_not_learnt(real_data):
-    model = api.load("builtin", task="lesion")
-    scan = model.open(real_data / "chest/4DLung_113_image.nrrd")
-    truth = read_scan_mask(real_data / "chest/4DLung_113_label.nrrd", scan).union_of({"": [1]}).mask
-    for kind in ("line", "click"):
-        result = model.segment(scan, marks=[own.points for own in marks_of(truth, kind)])
-        assert dice(result.mask > 0, ScanFormats().as_array(truth)) > 0.6
+@pytest.mark.parametrize(("mark", "least"), [("line", 0.78), ("click", 0.65)])
+def test_the_builtin_model_outlines_real_sarcomas_that_it_has_not_learnt(
+    real_data, tmp_path, mark, least
+):
+    summary = api.load("builtin", task="lesion").evaluate(
+        real_data / "sarcoma/test", tmp_path, mark=mark
+    )
+    assert (summary["dice"]["n"], "learnt" in summary) == (10, False)
+    assert summary["dice"]["mean"] > least
 
 
 def test_a_marked_series_gives_a_dicom_seg_and_a_lesion_past_its_cube_is_flagged(run, tmp_path):
