@@ -74,6 +74,8 @@ def options_of(words):
 def shrunk(bundle, config, options):
     """The page's own options stay, where they are cheap."""
     tiny = TINY if bundle == "ct3d" else TINY_2D
+    if bundle == "lesion":
+        return options | {"max_epochs": 1, "steps_per_epoch": 1}
     if "init_from" in options:
         tiny = {}
     elif "preset" in options and bundle == "ct3d":

@@ -160,7 +160,10 @@ def train(data, tmp_path):
     def run(changes, bundle="ct3d", **more):
         folder = shutil.copytree(BUNDLES / bundle, tmp_path / "copy", dirs_exist_ok=True)
         config = json.loads((folder / "train.json").read_text()) | {"int8": False}
-        config["optimizer"] = part("torch.optim.NAdam", lr=0.03)
+        config["optimizer"] = part(
+            "torch.optim.NAdam" if bundle == "ct3d" else "torch.optim.AdamW",
+            weight_decay=0.05 * (bundle != "ct3d"),
+        )
         for change in changes:
             change(config)
         (folder / "train.json").write_text(json.dumps(config))
