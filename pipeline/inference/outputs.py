@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from oncoseg.imaging import ImageSource, InputError, Row, Segmentation
 from oncoseg.imaging.checksums import Maker, checksum_of_file, checksum_of_parts
 from oncoseg.imaging.formats.interface import Formats
@@ -71,12 +73,8 @@ class Outputs:
         found, wanted = self.checksums(case.name), self._wanted if adds_files else []
         stamp = stamp_of(case)
         stamp = stamp and digest(self.key(case, stamp, self.settings.pixel_size_um))
-        is_unchanged = before and stamp and before.stamp == stamp
-        if (
-            before
-            and is_unchanged
-            and (kept_record := self.up_to_date(case, before, before.key, found, wanted))
-        ):
+        known_key = before.key if before and stamp and before.stamp == stamp else []
+        if kept_record := self.up_to_date(case, before, known_key, found, wanted):
             return kept_record, True
 
         image = segmenter.load(case.source)
@@ -89,15 +87,13 @@ class Outputs:
         if faults and not marks:
             raise InputError(faults)
         image, placed = replace(image, marks=marks), self.image_key(image)
-        key = self.key(case, placed, image.pixel_size_um)
+        key = self.key(case, placed, image.pixel_size_um, *_other_channels(image))
         if kept_record := self.up_to_date(case, before, key, found, wanted):
             stamped = replace(kept_record, stamp=stamp)
             return (kept_record if stamped == kept_record else self.save(stamped, case)), True
 
-        is_current, versions = (
-            bool(before and before.key == key),
-            self._versions(case.name, found, before),
-        )
+        is_current = before is not None and before.key == key
+        versions = self._versions(case.name, found, before)
         is_own = self.is_untouched(before, found)
         current = correction = None if is_own else self._correction(versions, image, before, placed)
         maps = [end for end in wanted if end.startswith(PROBABILITIES)]
@@ -146,12 +142,12 @@ class Outputs:
         )
         return self.save(record, case), False
 
-    def key(self, case: Case, image_key: str, pixel_size_um: Any) -> list[str]:
+    def key(self, case: Case, image_key: str, pixel_size_um: Any, *more: Any) -> list[str]:
         """Of all that a case's results depend on."""
         limits = [checksum_of_file(case.region)] if case.region else []
         limits += [repr((mark.points, mark.name)) for mark in case.marks]
         limits += [self.settings.stain] * self._formats.counts_objects
-        settings = [self._identity, pixel_size_um, *limits, *self.segmenter.checksums(case)]
+        settings = [self._identity, pixel_size_um, *limits, *self.segmenter.checksums(case), *more]
         return [image_key, digest(settings), self.segmenter.weights_checksum]
 
     def up_to_date(
@@ -326,6 +322,16 @@ class Checks(NamedTuple):
 
 def source_of(case: Case) -> str:
     return f"{case.image.resolve()}{case.frame.suffix}"
+
+
+def _other_channels(image: ImageSource) -> list[Any]:
+    """They are measured too. The image's own key knows only what is segmented."""
+    if not isinstance(image, Micrograph) or image.channels is None:
+        return []
+    is_known = np.may_share_memory(image.channels, image.voxels) and image.channels.shape[2] == len(
+        image.tensor
+    )
+    return [image.channel_names, is_known or checksum_of_parts(image.channels)]
 
 
 def _in_the_way(path: Path) -> InputError:

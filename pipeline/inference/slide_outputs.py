@@ -36,7 +36,9 @@ def update_slide(outputs: Outputs, case: Case, slide: Slide) -> tuple[Record, bo
     size = settings.pixel_size_um or slide.chosen.pixel_size_um
     slide = replace(slide, chosen=replace(slide.chosen, pixel_size_um=size))
     survey = Survey.of(slide, read_drawn_region(case.region, slide.shape) if case.region else None)
-    key = outputs.key(case, slide_key(survey), slide.pixel_size_um)
+    # An overview does not show every change, and a slide is too large to read for a checksum.
+    state = (slide.chosen.channel, slide.chosen.plane, case.image.stat().st_mtime_ns)
+    key = outputs.key(case, slide_key(survey), slide.pixel_size_um, *state)
     before, found = load_record(folder, case.name), outputs.checksums(case.name)
     table = rows_file(folder, case.name)
     if table.is_file() and (

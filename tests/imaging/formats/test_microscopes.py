@@ -7,6 +7,7 @@ from PIL import Image
 
 from oncoseg.bundles.nuclei.task import NucleiTask
 from oncoseg.imaging.errors import InputError
+from oncoseg.imaging.formats.micrographs import slides
 from oncoseg.imaging.formats.micrographs.frames import list_frames
 from oncoseg.imaging.formats.micrographs.images import read_image
 from oncoseg.imaging.formats.planes import Frame, Planes
@@ -129,3 +130,19 @@ def test_each_frame_gets_its_own_mask_and_all_are_one_specimen(tmp_path):
         np.testing.assert_array_equal(truth.voxels.T, masks[time])
     with pytest.raises(InputError, match=r"as in C1_t002_label\.png"):
         read_case(cases["C1_t002"], NucleiTask(), LabelMapping())
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.ndpi"])
+def test_both_readers_give_a_box_of_any_level(tmp_path, monkeypatch, name):
+    """OpenSlide goes by the content, which here is a plain pyramid."""
+    monkeypatch.setattr(slides, "MAX_TILED_PIXELS_WHOLE", 0)
+    pixels = np.random.default_rng(0).integers(0, 255, (256, 384, 3), np.uint8)
+    with tifffile.TiffWriter(tmp_path / name) as file:
+        for step in (1, 2, 4):
+            file.write(
+                pixels[::step, ::step], tile=(32, 32), subfiletype=int(step > 1), metadata=None
+            )
+    with slides.open_slide(tmp_path / name) as slide:
+        assert [slide.level_for(scale) for scale in (1, 0.7, 0.55, 0.25, 0.1)] == [0, 0, 1, 2, 2]
+        part = slide.read(np.s_[20:90, 10:60], 2)
+    np.testing.assert_array_equal(part.colours, pixels[::4, ::4][10:60, 20:90])

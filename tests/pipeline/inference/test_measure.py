@@ -77,6 +77,14 @@ def test_every_channel_is_measured_by_its_name(tmp_path):
     assert features[1]["properties"]["measurements"]["mean_intensity_GFP"] == 140
     np.testing.assert_array_equal(tifffile.imread(out / "a_instances.tif"), numbers)
 
+    for expected in (140, 70):  # A channel that is not the chosen one changes.
+        tifffile.imwrite(
+            tmp_path / "a.ome.tif", channels, photometric="minisblack", metadata=metadata
+        )
+        api.measure("nuclei", tmp_path, out, channel="DAPI")
+        assert float(rows(out / "measurements.csv")[1]["mean_intensity_GFP"]) == expected
+        channels[1] //= 2
+
 
 @pytest.mark.parametrize(("name", "second"), [("eosin", EOSIN), ("dab", DAB)])
 def test_stains_are_unmixed_and_glass_is_no_tissue(tmp_path, name, second):

@@ -258,3 +258,21 @@ def test_training_and_evaluation_take_the_labelled_regions(slide, tmp_path, on_t
         (Path(row["case"]).name[:2], row["split"]) for row in rows(tmp_path / "run/splits.csv")
     }
     assert len(splits) == len({split for _, split in splits}) == 3
+
+
+def test_a_fluorescence_slide_without_a_pyramid_has_every_channels_mean(slide):
+    dapi = np.zeros((TILE, 2 * TILE), np.uint16)
+    for centre in CENTRES[:3]:
+        cv2.circle(dapi, centre, RADIUS, 3000, -1)
+    dapi = cv2.GaussianBlur(dapi, (0, 0), 1) + np.random.default_rng(0).integers(
+        90, 110, dapi.shape, np.uint16
+    )
+    metadata = {"axes": "CYX", "Channel": {"Name": ["CD3", "DAPI", "CD8", "Ki67"]}}
+    channels = np.stack([dapi * 0 + 7, dapi, dapi // 2, dapi * 0])
+    tifffile.imwrite(slide, channels, tile=(256, 256), photometric="minisblack", metadata=metadata)
+    table = rows(segment(slide, channel="DAPI") / "measurements.csv")
+    assert [float(row["mean_intensity_CD3"]) for row in table] == pytest.approx([7] * 3)
+    assert float(table[0]["mean_intensity_CD8"]) == pytest.approx(
+        float(table[0]["mean_intensity"]) / 2, abs=1
+    )
+    assert "mean_haematoxylin" not in table[0]
