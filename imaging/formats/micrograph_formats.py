@@ -14,7 +14,8 @@ from oncoseg.imaging.formats.interface import Formats
 from oncoseg.imaging.formats.micrographs import image_files, outline_files, outlines, pyramids
 from oncoseg.imaging.formats.micrographs.frames import list_frames
 from oncoseg.imaging.formats.micrographs.images import Micrograph, as_image, read_image
-from oncoseg.imaging.formats.micrographs.masks import INSTANCES, read_image_mask
+from oncoseg.imaging.formats.micrographs.mask_values import INSTANCES
+from oncoseg.imaging.formats.micrographs.masks import read_image_mask
 from oncoseg.imaging.formats.micrographs.stored import choose_channel, split_alpha
 from oncoseg.imaging.formats.planes import Planes
 from oncoseg.imaging.geometry import pixels_of

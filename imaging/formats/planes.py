@@ -43,6 +43,7 @@ class Planes:
     plane: int | str | None = None  # Of depth. Or `max`.
     frame: Frame = WHOLE_FILE
     pixel_size_um: float | None = None  # Replaces the file's own.
+    stain: str | None = None  # Replaces what its colours suggest.
 
     @classmethod
     def of(cls, source: str | Path | Planes) -> Planes:

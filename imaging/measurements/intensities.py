@@ -23,7 +23,7 @@ def mean_intensities(image: Micrograph, runs: RunLengthLabels) -> dict[str, np.n
     columns = {}
     if colours is not None and stain != "none":
         names += [f"mean_{name}" for name in stains.STAINS[stain]]
-        white = stains.white_of(colours)
+        white = image.white or stains.white_of(colours)
         means = runs.mean_values(
             colours[None], lambda own: np.hstack([own, stains.stain_amounts(own, stain, white)])
         )

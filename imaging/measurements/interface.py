@@ -46,3 +46,9 @@ class Fingerprint:
     is_head_first: bool = False
     is_partly_labelled: bool = False
     white: WhiteMeaning = None
+    slide_digest: str = ""  # If it is a region of one.
+
+    @property
+    def known_by(self) -> set[str]:
+        """A model that has learnt one region of a slide knows the slide."""
+        return {self.image_digest, self.slide_digest} - {""}

@@ -52,11 +52,12 @@ class Survey:
         if is_grey := grey_if_it_is(overview).shape[2] < overview.shape[2]:
             overview = overview[..., :1]
         has_colours = part.colours is not None and not is_grey
-        return cls(replace(slide, is_grey=is_grey), overview, has_colours, region)
+        white = stains.white_of(overview) if has_colours else None
+        return cls(replace(slide, is_grey=is_grey, white=white), overview, has_colours, region)
 
     @property
     def checksum(self) -> str:
-        return checksum(self.overview)
+        return f"{checksum(self.overview)} of {self.slide.shape}"
 
     @cached_property
     def tissue(self) -> np.ndarray:
@@ -91,7 +92,7 @@ class Survey:
 
         tensor = MetaTensor(from_pixels(joined([pixels_of(own.tensor) for own in patches])))
         colours = [own.colours for own in patches if own.colours is not None]
-        stain = stains.find_stain(joined(colours) if colours else None)
+        stain = self.slide.chosen.stain or stains.find_stain(joined(colours) if colours else None)
         return replace(patches[0], tensor=tensor, channels=None, channel_names=(), stain=stain)
 
     @cached_property

@@ -79,7 +79,8 @@ def fingerprint_cases(
         if key in known:
             return _recalled(case, **known[key])
         case, image, truth = read_case(case, task, mapping)
-        case = replace(case, fingerprint=_fingerprint(image, truth, task.measurements, mapping))
+        found = _fingerprint(image, truth, task.measurements, mapping)
+        case = replace(case, fingerprint=replace(found, slide_digest=case.fingerprint.slide_digest))
         if key:
             fresh[key] = {
                 "notes": case.notes,

@@ -14,9 +14,12 @@ from oncoseg.imaging.formats.micrographs.slides import open_slide
 from oncoseg.imaging.formats.planes import Planes
 from oncoseg.imaging.formats.polygons import Region
 from oncoseg.imaging.geometry import Box, Shape
+from oncoseg.imaging.measurements.interface import Fingerprint
+from oncoseg.imaging.measurements.survey import Survey
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.names import NamedFile
 from oncoseg.pipeline.config.task import Task
+from oncoseg.pipeline.runtime.storage import digest
 
 _LARGEST_SIDE = 4096
 
@@ -67,6 +70,10 @@ def with_slides_in_parts(cases: Sequence[Case], task: Task) -> list[Case]:
     ]
 
 
+def slide_digest(survey: Survey) -> str:
+    return digest(survey.checksum)
+
+
 def _parts(case: Case) -> Iterator[Case]:
     assert case.label
     is_drawn = case.label.suffix.lower() in outline_files.OUTLINE_SUFFIXES
@@ -79,13 +86,15 @@ def _parts(case: Case) -> Iterator[Case]:
     with open_slide(case.source) as slide:
         assert slide
         boxes, chosen = _boxes(region, slide.shape), slide.chosen
+        of_slide = Fingerprint(slide_digest=slide_digest(Survey.of(slide)))
     if not boxes:
         raise InputError(
             f"{case.label} has no Region* within {case.image}. Pair it with its own slide."
         )
     for box in boxes:
         frame = case.frame.within(box)
-        yield replace(case, name=case.file_name + frame.suffix, part=replace(chosen, frame=frame))
+        name, part = case.file_name + frame.suffix, replace(chosen, frame=frame)
+        yield replace(case, name=name, part=part, fingerprint=of_slide)
 
 
 def _boxes(region: Region, shape: Shape) -> list[Box]:

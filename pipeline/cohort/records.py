@@ -31,6 +31,7 @@ class Record:
     followed: dict[str, str] = field(default_factory=dict)  # Those `files` that are the user's.
     marks: list[Any] = field(default_factory=list)  # The points and the name of each.
     part: list[Any] = field(default_factory=list)  # The fields of its `Planes`, after the path.
+    region: str | None = None  # The file of where to look.
     stamp: str | None = None  # Of its files and options, which spares reading an unchanged image.
     is_slide: bool = False  # If so, `measurements` has the first row, and a file has them all.
 
@@ -43,8 +44,8 @@ class Record:
         """Its path is not set."""
         if not self.part:
             return None
-        channel, plane, (position, time, bounds, count), size = self.part
-        return Planes(Path(), channel, plane, Frame(position, time, (*bounds,), count), size)
+        channel, plane, (position, time, bounds, count), *given = self.part
+        return Planes(Path(), channel, plane, Frame(position, time, (*bounds,), count), *given)
 
     def rows(self, output_dir: Path) -> Iterator[Row]:
         if not self.is_slide:

@@ -37,7 +37,7 @@ def assign_splits(
     trainable: list[Group] = []
     learnt: list[Group] = []
     for group in groups:
-        seen = any(case.fingerprint.image_digest in seen_in_training for case in group)
+        seen = any(own in seen_in_training for case in group for own in case.fingerprint.known_by)
         is_own = any(case.maker.model in lineage for case in group)
         if any(case.split for case in group):
             group[:] = [*_with_given_split(group, seen)]

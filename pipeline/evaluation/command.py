@@ -75,7 +75,7 @@ def evaluate(config: Config) -> Row:
         files = find_predictions(predictions, task, cases, dataset_dir)
 
     images = model.seen_in_training if model else set()
-    seen = {case.name for case in cohort if case.fingerprint.image_digest in images}
+    seen = {case.name for case in cohort if case.fingerprint.known_by & images}
     seen |= {name for name, versions in files.items() if versions.maker.has_learnt}
     learnt = set() if settings.split in ("train", "val") else with_their_patients(cohort, seen)
     labels = model.labels if model else mapping.labels

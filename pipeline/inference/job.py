@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from oncoseg.imaging import InputError, Row
 from oncoseg.imaging.formats.planes import choose_planes
@@ -50,7 +51,7 @@ class InferenceJob:
             carried = {name for case in self.cases for name in case.attributes}
             group_columns([*carried], self.outputs.settings.group_by)
             sources = {name: source for name, (source, _) in earlier.items()}
-            self.cases = with_own_names(self.cases, sources, self.outputs)
+            self.cases = with_own_names(self._as_stated(), sources, self.outputs)
             outcomes = ranks.share(partial(_update_each, self.outputs), self.cases)
             seconds = time.time() - started
             others = sorted(earlier.keys() - {case.name for case in self.cases})
@@ -72,6 +73,13 @@ class InferenceJob:
             "cases.csv gives the reasons."
         )
 
+    def _as_stated(self) -> list[Case]:
+        """The options go with each case, so that a later batch's do not apply to it."""
+        settings = self.outputs.settings
+        stated = {"pixel_size_um": settings.pixel_size_um, "stain": settings.stain}
+        stated = {name: own for name, own in stated.items() if own not in (None, "auto")}
+        return [case.with_planes(stated) for case in self.cases]
+
     def _revisit(self, name: str) -> Outcome | None:
         """An earlier batch's case. Its corrections are followed, but nothing else is done again."""
         outputs, segmenter = self.outputs, self.outputs.segmenter
@@ -83,7 +91,7 @@ class InferenceJob:
         if not found:
             return None
         if not found.items() <= record.files.items():
-            if record.is_slide:
+            if record.is_slide or (record.region and not Path(record.region).is_file()):
                 return _outdated(record, "Its files were changed.")
             with suppress(InputError):
                 series = one_image(source, source.parent, segmenter.task.formats.suffixes).series
@@ -91,6 +99,7 @@ class InferenceJob:
                 part = series or planes or choose_planes(source, segmenter.planes)
                 marks = tuple(Mark((*map(tuple, points),), own) for points, own in record.marks)
                 case = Case(name, source, attributes=record.attributes, part=part, marks=marks)
+                case = replace(case, region=Path(record.region)) if record.region else case
                 return Outcome.of(outputs.update(case, lambda _: bool(record.figure), False)[0])
             return _outdated(record, "Its files were changed.")
         is_current = record.row["status"] == CORRECTED or segmenter.weights_checksum in record.key

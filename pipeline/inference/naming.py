@@ -10,7 +10,6 @@ from oncoseg.imaging.measurements.survey import Survey
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.records import load_record
 from oncoseg.pipeline.inference.outputs import Outputs, source_of
-from oncoseg.pipeline.inference.slide_outputs import slide_key
 
 _MAX_FOLDERS = 2
 
@@ -50,11 +49,9 @@ def with_own_names(
 
 def _image_key(case: Case, outputs: Outputs) -> str:
     with outputs.open_slide(case) as slide:
-        return (
-            slide_key(Survey.of(slide))
-            if slide
-            else outputs.image_key(outputs.segmenter.load(case.source))
-        )
+        if slide:
+            return Survey.of(slide).checksum
+        return outputs.image_key(outputs.segmenter.load(case.source))
 
 
 def _longer_names(case: Case) -> Iterator[str]:

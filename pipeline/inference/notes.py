@@ -1,12 +1,12 @@
 """Columns that a user has added to a table of results. They stay with their case or object."""
 
 import csv
-import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from pathlib import Path
+
+from scipy.spatial import KDTree
 
 from oncoseg.imaging import Row
 from oncoseg.pipeline.runtime.tables import read_table, write_csv
@@ -44,9 +44,9 @@ class Notes:
                 yield from group
                 continue
             own = [dict(row) for row in group]
+            find = _Finder(own)
             for noted in self._left.pop(case):
-                nearest = min(own, key=partial(_distance, noted))
-                if _distance(noted, nearest) > 0.5 or any(map(nearest.get, self.columns)):
+                if (nearest := find(noted)) is None or any(map(nearest.get, self.columns)):
                     self._unplaced.append(noted)
                 else:
                     nearest |= {name: noted[old] for name, old in self.columns.items()}
@@ -69,12 +69,24 @@ def _has_others(table: Path, own_columns: Collection[str]) -> bool:
         return any(name not in own_columns for name in next(csv.reader(file), ()))
 
 
-def _distance(noted: Row, row: Row) -> float:
-    """Between two objects' centres, in diameters. Without those, 0 if their numbers are equal."""
-    names = [name for name in row if name.startswith(_CENTRE) or name in _DIAMETERS]
-    try:
-        old = {name: float(noted[name].replace(",", ".")) for name in names}
-        diameter = max(old.pop(name) for name in _DIAMETERS if name in old)
-    except KeyError, ValueError:
-        return any(noted.get(key) != str(row[key]) for key in ("object", "lesion") if key in row)
-    return math.dist(old.values(), [row[name] for name in old]) / max(diameter, 1)
+class _Finder:
+    """The row whose centre lies within a noted object. Without centres, that of its number."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.rows, self.axes = rows, [name for name in rows[0] if name.startswith(_CENTRE)]
+        self.diameters = [name for name in _DIAMETERS if name in rows[0]]
+        self.keys = [key for key in ("object", "lesion") if key in rows[0]]
+        self.by_number = {(*(str(row[key]) for key in self.keys),): row for row in rows[::-1]}
+        self.tree = self.axes and KDTree([[row[name] for name in self.axes] for row in rows])
+
+    def __call__(self, noted: Row) -> Row | None:
+        try:
+            centre, diameters = (
+                [float(noted[name].replace(",", ".")) for name in names]
+                for names in (self.axes, self.diameters)
+            )
+            reach = max(max(diameters), 1) / 2
+            distance, index = self.tree.query(centre)
+        except KeyError, ValueError:
+            return self.by_number.get((*map(noted.get, self.keys),))
+        return self.rows[index] if distance <= reach else None

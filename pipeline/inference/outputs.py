@@ -72,16 +72,13 @@ class Outputs:
         segmenter, before = self.segmenter, load_record(self.folder, case.name)
         found, wanted = self.checksums(case.name), self._wanted if adds_files else []
         stamp = stamp_of(case)
-        stamp = stamp and digest(self.key(case, stamp, self.settings.pixel_size_um))
+        stamp = stamp and digest(self.key(case, stamp))
         known_key = before.key if before and stamp and before.stamp == stamp else []
         if kept_record := self.up_to_date(case, before, known_key, found, wanted):
             return kept_record, True
 
         image = segmenter.load(case.source)
-        if size := self.settings.pixel_size_um:
-            image = replace(image, pixel_size_um=(size, size))
-        if isinstance(image, Micrograph) and self.settings.stain != "auto":
-            image = replace(image, stain=self.settings.stain)
+
         marks = tuple(mark for mark in case.marks if mark.lies_in(image.tensor))
         faults = " ".join(mark.fault(image.name) for mark in case.marks if mark not in marks)
         if faults and not marks:
@@ -142,12 +139,12 @@ class Outputs:
         )
         return self.save(record, case), False
 
-    def key(self, case: Case, image_key: str, pixel_size_um: Any, *more: Any) -> list[str]:
+    def key(self, case: Case, image_key: str, *more: Any) -> list[str]:
         """Of all that a case's results depend on."""
         limits = [checksum_of_file(case.region)] if case.region else []
         limits += [repr((mark.points, mark.name)) for mark in case.marks]
-        limits += [self.settings.stain] * self._formats.counts_objects
-        settings = [self._identity, pixel_size_um, *limits, *self.segmenter.checksums(case), *more]
+        limits += [case.part.stain] if isinstance(case.part, Planes) and case.part.stain else []
+        settings = [self._identity, *limits, *self.segmenter.checksums(case), *more]
         return [image_key, digest(settings), self.segmenter.weights_checksum]
 
     def up_to_date(
@@ -307,9 +304,9 @@ class Outputs:
 
     def save(self, record: Record, case: Case) -> Record:
         part = [*vars(case.part).values()][1:] if isinstance(case.part, Planes) else []
-        record = replace(
-            record, case=case.name, source=source_of(case), attributes=case.attributes, part=part
-        )
+        region = case.region and str(case.region.absolute())
+        given: Any = {"source": source_of(case), "attributes": case.attributes, "region": region}
+        record = replace(record, case=case.name, part=part, **given)
         record.save(self.folder)
         return record
 

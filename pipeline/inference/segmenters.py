@@ -19,6 +19,7 @@ from oncoseg.imaging.measurements.survey import Survey
 from oncoseg.imaging.objects import number_by_label
 from oncoseg.pipeline.cohort.cases import Case, Source
 from oncoseg.pipeline.cohort.fingerprints import image_digest, read_truth
+from oncoseg.pipeline.cohort.frames import slide_digest
 from oncoseg.pipeline.config.components import main_part
 from oncoseg.pipeline.config.task import Blocks, Task
 from oncoseg.pipeline.inference.model import Prediction, TrainedModel
@@ -127,7 +128,7 @@ class ModelSegmenter(Segmenter):
             sample,
             lambda block, checks: model.segment_block(block.tensor, sample.tensor, rest, checks),
             lambda score: flags + model.doubts_at(score),
-            Maker(self.name),
+            Maker(self.name, slide_digest(survey) in model.seen_in_training),
             scale,
         )
 

@@ -2,7 +2,6 @@
 
 import shutil
 from contextlib import ExitStack
-from dataclasses import replace
 from statistics import fmean
 
 from oncoseg.imaging import InputError
@@ -25,20 +24,14 @@ from oncoseg.pipeline.runtime.storage import atomic, digest
 _OUTLINES, _MASK = "_outlines.geojson", f"_seg{pyramids.SUFFIX}"
 
 
-def slide_key(survey: Survey) -> str:
-    slide = survey.slide
-    return digest([survey.checksum, slide.shape, slide.chosen.path.stat().st_size])
-
-
 def update_slide(outputs: Outputs, case: Case, slide: Slide) -> tuple[Record, bool]:
     """The case's record, and whether it was up to date."""
-    segmenter, settings, folder = outputs.segmenter, outputs.settings, outputs.folder
-    size = settings.pixel_size_um or slide.chosen.pixel_size_um
-    slide = replace(slide, chosen=replace(slide.chosen, pixel_size_um=size))
+    segmenter, folder = outputs.segmenter, outputs.folder
+
     survey = Survey.of(slide, read_drawn_region(case.region, slide.shape) if case.region else None)
     # An overview does not show every change, and a slide is too large to read for a checksum.
-    state = (slide.chosen.channel, slide.chosen.plane, case.image.stat().st_mtime_ns)
-    key = outputs.key(case, slide_key(survey), slide.pixel_size_um, *state)
+    state = (slide.chosen.channel, slide.chosen.plane, slide.file_states())
+    key = outputs.key(case, survey.checksum, slide.pixel_size_um, *state)
     before, found = load_record(folder, case.name), outputs.checksums(case.name)
     table = rows_file(folder, case.name)
     if table.is_file() and (
@@ -48,8 +41,7 @@ def update_slide(outputs: Outputs, case: Case, slide: Slide) -> tuple[Record, bo
     _require_no_edits(outputs, case, before, found)
 
     plan = segmenter.plan_slide(case, survey)
-    if settings.stain != "auto":
-        plan = plan._replace(sample=replace(plan.sample, stain=settings.stain))
+
     work = folder / RECORDS / "slides" / digest(case.name)
     for other in {*work.glob("*")} - {own := work / digest(key)}:
         shutil.rmtree(other)

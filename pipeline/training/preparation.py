@@ -94,7 +94,8 @@ def set_up(config: Config, folder: Path, budget: Budget, device: torch.device) -
         check_recipe(recipe)  # Or the run could not be opened again.
     except ValueError as error:
         raise InputError(f"The config is not valid ({error}). Check that entry.") from None
-    learnt = [case.fingerprint.image_digest for case in used(cohort.cases) if case.split != "test"]
+    taught = (case for case in used(cohort.cases) if case.split != "test")
+    learnt = [own for case in taught for own in sorted(case.fingerprint.known_by)]
     run = ModelSpec(
         recipe,
         cohort.labels,

@@ -24,6 +24,7 @@ class Micrograph(ImageSource):
     channels: np.ndarray | None = None  # (y, x, channel): all that its file has.
     channel_names: tuple[str, ...] = ()
     stain: str | None = None  # If the user has said, or it is known from the whole slide.
+    white: float | None = None  # The largest value that its camera gives, if the slide shows it.
 
     @property
     def colours(self) -> np.ndarray | None:
@@ -34,14 +35,16 @@ def read_image(source: str | Path | Planes) -> Micrograph:
     return as_image(read_pixels(Planes.of(source)), Planes.of(source))
 
 
-def as_image(stored: Stored, chosen: Planes, may_be_grey: bool = True) -> Micrograph:
+def as_image(stored: Stored, chosen: Planes, is_grey: bool | None = None) -> Micrograph:
     """One channel if it is grey, else three, with the file's own values."""
     pixels, name = stored.values(), str(chosen.path)
     if pixels.dtype.kind == "f":
         pixels = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
     channels, names = stored.channels, stored.channel_names
     is_picture = pixels.shape[2] == 3 and names in ((), COLOURS)
-    pixels = _compact(grey_if_it_is(pixels) if may_be_grey else pixels)
+    if is_grey is None:
+        pixels = grey_if_it_is(pixels)
+    pixels = _compact(pixels[..., :1] if is_grey else pixels)
     if is_picture:
         channels, names = (pixels, COLOURS) if pixels.shape[2] == 3 else (None, ())
     tensor = MetaTensor(from_pixels(pixels))
@@ -49,7 +52,7 @@ def as_image(stored: Stored, chosen: Planes, may_be_grey: bool = True) -> Microg
     count = 2 if stored.channel_count == 2 and len(tensor) == 3 else len(tensor)
     size = (chosen.pixel_size_um,) * 2 if chosen.pixel_size_um else stored.pixel_size_um
     origin = (chosen.plane, stored.orientation, chosen.frame, stored.whole_shape)
-    return Micrograph(tensor, name, (), size, count, *origin, channels, names)
+    return Micrograph(tensor, name, (), size, count, *origin, channels, names, chosen.stain)
 
 
 def grey_if_it_is(pixels: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ _ONE_READER = threading.Lock()
 
 
 class _Outline(NamedTuple):
-    rings: list[np.ndarray]  # In pixels, from the image's top left corner.
+    rings: list[np.ndarray]  # In pixels, from the top left corner. Holes turn the other way.
     name: str
     kind: str  # Its class.
     is_detection: bool = False
@@ -96,7 +96,7 @@ class _Drawing:
         self.labelled = Region([own.rings for own in outlines if name_key(own.kind) == _REGION])
         points = (np.vstack(own.rings) for own in outlines)
         self.bounds = np.array([(own.min(0), own.max(0)) for own in points]).reshape(-1, 2, 2)
-        self.areas = np.array([max(map(_area, own.rings)) for own in outlines])
+        self.areas = np.array([abs(sum(map(_area, own.rings))) for own in outlines])
         self.numbers = _numbers(outlines, self.areas)
 
     def meeting(self, box: Box) -> list[int]:
@@ -133,7 +133,8 @@ def _kept_drawing(path: Path, *_: int) -> _Drawing:
 
 
 def _area(ring: np.ndarray) -> float:
-    return cv2.contourArea((ring - ring[0]).astype(np.float32))
+    """With the sign of its turn."""
+    return cv2.contourArea((ring - ring[0]).astype(np.float32), oriented=True)
 
 
 def _read(path: Path) -> list[_Outline]:
@@ -166,7 +167,12 @@ def _rings(geometry: dict[str, Any]) -> list[np.ndarray]:
         return [ring for part in geometry["geometries"] for ring in _rings(part)]
     corners = geometry.get("coordinates", [])
     polygons = {"Polygon": [corners], "MultiPolygon": corners}.get(geometry.get("type", ""), [])
-    return [np.array(ring, float)[:, :2] for polygon in polygons for ring in polygon if ring]
+    rings = []
+    for polygon in polygons:
+        for number, listed in enumerate(filter(None, polygon)):
+            ring = np.array(listed, float)[:, :2]
+            rings.append(ring if (_area(ring) < 0) == bool(number) else ring[::-1])
+    return rings
 
 
 def _from_roi(roi: ImagejRoi) -> _Outline:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from oncoseg.imaging.errors import InputError, reading_file
+from oncoseg.imaging.formats.dicom.index import slide_series
 from oncoseg.imaging.formats.limits import MAX_BYTES, MAX_PIXELS, MAX_SLIDE_PIXELS
 from oncoseg.imaging.formats.micrographs.image_files import as_native, is_picture, open_stacks
 from oncoseg.imaging.formats.micrographs.images import Micrograph, as_image
@@ -24,7 +26,9 @@ _LEVEL_SLACK = 1.15  # A level that is this much too coarse is still the nearest
 class Slide:
     stack: Stack
     chosen: Planes
-    is_grey: bool = False  # If so, its three colours are equal.
+    # These hold for every block, whatever it shows.
+    is_grey: bool = False
+    white: float | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -34,6 +38,14 @@ class Slide:
     def pixel_size_um(self) -> tuple[float, float] | None:
         given = self.chosen.pixel_size_um
         return (given, given) if given else self.stack.pixel_size_um
+
+    def file_states(self) -> list[tuple[int, int]]:
+        """The size and date of each of its files. A DICOM slide has one for each level."""
+        paths = [path := self.chosen.path]
+        if path.suffix.lower() == ".dcm":
+            series, beside = slide_series(path), path.parent.glob("*.dcm", case_sensitive=False)
+            paths = [own for own in sorted(beside) if slide_series(own) == series]
+        return [(state.st_size, state.st_mtime_ns) for state in map(Path.stat, paths)]
 
     def step(self, level: int) -> tuple[float, ...]:
         """The size of a level's pixels, in those of the finest."""
@@ -50,7 +62,7 @@ class Slide:
         with reading_file(chosen.path):
             image = as_image(as_native(self.stack.read(chosen, level)), chosen, self.is_grey)
         size = self.pixel_size_um and (*np.multiply(self.pixel_size_um, self.step(level)).tolist(),)
-        return replace(image, pixel_size_um=size)
+        return replace(image, pixel_size_um=size, white=self.white)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from scans import command, rows
 from oncoseg.bundles.colorectal.task import ColorectalTask
 from oncoseg.bundles.nuclei.task import NucleiTask
 from oncoseg.imaging.errors import InputError
+from oncoseg.imaging.formats.micrographs.outline_files import draw_outlines
 from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.pipeline.cohort.fingerprints import read_case
 from oncoseg.pipeline.cohort.label_mappings import settle_mapping
@@ -163,3 +164,41 @@ def test_fijis_own_rois_are_a_label(tmp_path):
         100,
         80,
     ]
+
+
+def test_a_correction_keeps_the_options_of_its_own_batch(nuclei_run, fields, tmp_path):
+    out = tmp_path / "out"
+    options = {"bundle": "nuclei", "run_dir": nuclei_run, "engine": "torch", "output_dir": out}
+    first, second = (fields / f"generated_00{n}_image.png" for n in (1, 2))
+    (region := tmp_path / "region.geojson").write_text(json.dumps(polygon([box(0, 0, 90, 90)])))
+    command("inference", input=first, region=region, pixel_size_um=0.5, **options)
+    (before,) = rows(out / "cases.csv")
+    mask = np.zeros(Image.open(first).size[::-1], np.uint8)
+    mask[10:20, 10:20] = 255
+    Image.fromarray(mask).save(out / "generated_001_seg.png")
+    command("inference", input=second, pixel_size_um=2, **options)
+    after, _ = rows(out / "cases.csv")
+    assert (after["status"], float(after["area_um2"])) == ("corrected", 25)
+    assert after["tissue_mm2"] == before["tissue_mm2"]
+
+
+def box(left, top, right, bottom):
+    return [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+
+
+def polygon(*pieces):
+    return {"type": "MultiPolygon", "coordinates": [*pieces]}
+
+
+@pytest.mark.parametrize(
+    ("pieces", "is_smaller"),
+    [
+        ([[box(0, 0, 40, 40), box(2, 2, 38, 38)]], True),
+        ([[box(0, 0, 15, 15)], [box(40, 40, 55, 55)[::-1]]], False),
+    ],
+)
+def test_the_smaller_of_two_outlines_counts_its_holes_and_pieces(tmp_path, pieces, is_smaller):
+    path = tmp_path / "a.geojson"
+    path.write_text(json.dumps([polygon(*pieces), polygon([box(0, 0, 20, 20)])]))
+    _, numbers = draw_outlines(path, (60, 60), None)
+    assert numbers[1, 1] == (1 if is_smaller else 2)

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -10,6 +11,7 @@ from oncoseg.imaging.errors import InputError
 from oncoseg.imaging.formats.micrographs import slides
 from oncoseg.imaging.formats.micrographs.frames import list_frames
 from oncoseg.imaging.formats.micrographs.images import read_image
+from oncoseg.imaging.formats.micrographs.slides import Slide
 from oncoseg.imaging.formats.planes import Frame, Planes
 from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.pipeline.cohort.files import list_files
@@ -83,6 +85,10 @@ def test_the_levels_of_a_dicom_slide_are_one_case(real_data, tmp_path):
     found = list_files(tmp_path, NucleiTask.formats.suffixes)
     assert [file.short_name for file in found.files] == ["S1"]
     assert [file.path.name for file in found.unread] == ["ct.dcm"]
+    slide = Slide(None, Planes(tmp_path / "S1/a.dcm"))
+    before = slide.file_states()
+    os.utime(tmp_path / "S1/b.dcm", (0, 0))
+    assert slide.file_states() != before
 
 
 def test_a_part_of_a_real_slide_is_that_of_the_whole(real_data):

@@ -259,6 +259,24 @@ def test_training_and_evaluation_take_the_labelled_regions(slide, tmp_path, on_t
     }
     assert len(splits) == len({split for _, split in splits}) == 3
 
+    # Even a region that was drawn later is no test of a model that has learnt its slide.
+    (name,) = (name for name, split in splits if split == "train")
+    shutil.copy(tmp_path / f"set/{name}.ome.tif", slide)
+    save_features(labels, [feature(shapely.box(1700, 100, 1800, 200), "Region*")])
+    model = api.load(tmp_path / "run")
+    command(
+        "inference",
+        bundle="nuclei",
+        run_dir=tmp_path / "run",
+        input=slide,
+        output_dir=tmp_path / "own",
+        scale=1,
+    )
+    with pytest.raises(InputError, match="No case is left"):
+        api.evaluate("nuclei", tmp_path / "own", slide.parent, tmp_path / "learnt")
+    with pytest.raises(InputError, match="No case is left"):
+        model.evaluate(slide.parent, tmp_path / "learnt too")
+
 
 def test_a_fluorescence_slide_without_a_pyramid_has_every_channels_mean(slide):
     dapi = np.zeros((TILE, 2 * TILE), np.uint16)
@@ -276,3 +294,42 @@ def test_a_fluorescence_slide_without_a_pyramid_has_every_channels_mean(slide):
         float(table[0]["mean_intensity"]) / 2, abs=1
     )
     assert "mean_haematoxylin" not in table[0]
+
+
+def measured_in_blocks(slide, monkeypatch, image, mask):
+    monkeypatch.setattr(segmenters, "_BLOCKS_OF_MASKS", Blocks((512, 512), (32, 32)))
+    for path, pixels in ((slide, image), (slide.with_name("A_label.tif"), mask)):
+        tifffile.imwrite(path, pixels, tile=(256, 256))
+    api.measure("nuclei", slide.parent, out := slide.parents[1] / "out")
+    return sorted(rows(out / "measurements.csv"), key=lambda row: float(row["centre_x_px"]))
+
+
+@pytest.mark.parametrize(
+    ("background", "first", "second", "areas"),
+    [(0, 255, 255, [400, 900]), (1, 2, 2, [400, 900]), (2, 1, 1, [400, 900]), (0, 1, 255, [400])],
+)
+def test_a_masks_values_mean_the_same_in_every_block(
+    slide, monkeypatch, background, first, second, areas
+):
+    mask = np.full((TILE, 2 * TILE), background, np.uint8)
+    mask[100:120, 100:120], mask[700:730, 1700:1730] = first, second
+    table = measured_in_blocks(slide, monkeypatch, np.hstack([piece()] * 2), mask)
+    assert [int(row["area_px"]) for row in table] == areas
+
+
+def test_a_dark_block_has_the_white_of_its_slide(slide, monkeypatch):
+    image, mask = np.full((TILE, 2 * TILE, 3), 4000, np.uint16), np.zeros((TILE, 2 * TILE), "u1")
+    image[:, :600] = image[700:730, 1700:1730] = np.multiply(PURPLE, 12)
+    mask[100:120, 100:120] = mask[700:730, 1700:1730] = 1
+    dark, bright = measured_in_blocks(slide, monkeypatch, image, mask)
+    assert float(dark["mean_haematoxylin"]) == pytest.approx(float(bright["mean_haematoxylin"]))
+
+
+def test_a_coloured_speck_does_not_give_a_grey_slide_channels(slide, monkeypatch):
+    monkeypatch.setattr("oncoseg.imaging.measurements.stains._OVERVIEW_SIDE", 256)
+    image, mask = np.full((TILE, 2 * TILE, 3), 90, np.uint8), np.zeros((TILE, 2 * TILE), "u1")
+    image[5, 5, 2] += 1
+    mask[100:120, 100:120] = mask[700:730, 1700:1730] = 1
+    table = measured_in_blocks(slide, monkeypatch, image, mask)
+    assert [float(row["mean_intensity"]) for row in table] == [90, 90]
+    assert "mean_intensity_red" not in table[0]
