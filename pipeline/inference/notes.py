@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from pathlib import Path
+from typing import Any
 
 from scipy.spatial import KDTree
 
@@ -76,8 +77,10 @@ class _Finder:
         self.rows, self.axes = rows, [name for name in rows[0] if name.startswith(_CENTRE)]
         self.diameters = [name for name in _DIAMETERS if name in rows[0]]
         self.keys = [key for key in ("object", "lesion") if key in rows[0]]
-        self.by_number = {(*(str(row[key]) for key in self.keys),): row for row in rows[::-1]}
-        self.tree = self.axes and KDTree([[row[name] for name in self.axes] for row in rows])
+        self.by_number: dict[Any, Row] = {
+            (*(str(row[key]) for key in self.keys),): row for row in rows[::-1]
+        }
+        self.tree: Any = self.axes and KDTree([[row[name] for name in self.axes] for row in rows])
 
     def __call__(self, noted: Row) -> Row | None:
         try:
