@@ -14,7 +14,7 @@ GRID_TOLERANCE = 0.1  # In voxels. Positions are stored as rounded text.
 
 
 def affine_of(image: MetaTensor) -> np.ndarray:
-    return image.affine.numpy()
+    return image.meta["affine"].numpy()  # The property builds a default each time.
 
 
 def spacing_of(image: MetaTensor) -> tuple[float, ...]:

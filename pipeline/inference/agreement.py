@@ -9,6 +9,7 @@ from monai.data import MetaTensor
 from oncoseg.imaging.geometry import Box, box_between, shift_map, strip_meta, with_meta_of
 from oncoseg.imaging.objects import find_objects
 from oncoseg.imaging.resampling import resample, resampled
+from oncoseg.pipeline.config.components import main_part
 from oncoseg.pipeline.inference.marks import AGREEMENT
 from oncoseg.pipeline.inference.predictor import Predictor
 from oncoseg.transforms.base import Data
@@ -26,12 +27,14 @@ def agreement(predictor: Predictor, predicted: Data) -> float:
         return predicted[AGREEMENT]
     image, logits = (strip_meta(predicted[key]) for key in ("image", "pred"))
     marked = (logits.numpy() > 0).any(0)
+    # Without the cores. Parting objects is slow, and hardly changes what they cover.
+    labels = slice(len(main_part(predictor.model["postprocessing"]).get("values", logits)))
     pairs = []
     for box in _windows(marked):
         window = with_meta_of(predicted["image"], image[:, *box], shift_map([s.start for s in box]))
         both = (logits[:, *box], _predict_copy(predictor, window))
         grid: Data = {"image": window, "scan": window}
-        masks = (predictor.mask(grid | {"pred": with_meta_of(window, own)}) for own in both)
+        masks = (predictor.mask(grid | {"pred": with_meta_of(window, own[labels])}) for own in both)
         first, second = (mask.voxels for mask in masks)
         # Shrinking blurs the copy, so a filter may drop its only lesion whole.
         if marked.ndim == 3:

@@ -1,6 +1,7 @@
 """Where each frame of a DICOM image lies, be it a file of its own or one of many in a file."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,11 @@ class Frame:
     def path(self) -> Path:
         return Path(str(self.dataset.filename))
 
-    @property
+    @cached_property
     def position(self) -> np.ndarray:
         return np.array(self.get("PlanePositionSequence", "ImagePositionPatient"), float)
 
-    @property
+    @cached_property
     def axes(self) -> np.ndarray:
         """The steps to the next column and the next row, and their unit normal, in LPS."""
         cosines = np.array(self.get("PlaneOrientationSequence", "ImageOrientationPatient"), float)

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import pairwise
-from pathlib import Path
 
 import cv2
 import numpy as np
 import SimpleITK as sitk
-from pydicom import pixels
+from pydicom import FileDataset, pixels
 
 from oncoseg.imaging.errors import InputError, reading_file
 from oncoseg.imaging.formats.dicom.frames import Frame, frames_of, stack_affine
@@ -24,6 +23,7 @@ _SAME_PLACE_MM, _ROUNDING_MM = 0.01, 0.1
 _DRIFT_PIXELS = 0.25
 _HU_TYPES = ("", "HU", "US", "HOUNSFIELD UNITS", "HOUNSFIELD")  # US is "unspecified".
 _DENSEST_BONE_HU = 3000
+_LARGEST_VALUE_BYTES = 4096  # A larger one, such as the pixels, stays on disk until it is used.
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ class Stack:
         return planes
 
     def _planes(self) -> Iterator[np.ndarray]:
-        decode = lru_cache(1)(_decode)
+        headers = {frame.path: frame.dataset for frame in self.frames}
+        decode = lru_cache(1)(lambda path: _decode(headers[path]))
 
         @lru_cache(2)
         def read(index: int) -> np.ndarray:
@@ -126,7 +127,7 @@ def sorted_frames(series: Series) -> list[Frame]:
     frames, normal = {}, None
     for file in series.files:
         with reading_file(file):
-            header = read_dataset(file, stop_before_pixels=True)
+            header = read_dataset(file, defer_size=_LARGEST_VALUE_BYTES)
             require_within_limits(file, (header.Columns, header.Rows, frame_count(header)), 2)
             for frame in frames_of(header):
                 normal = frame.axes[2] if normal is None else normal
@@ -141,13 +142,16 @@ def sorted_frames(series: Series) -> list[Frame]:
     return [frames[key] for key in keys]
 
 
-def _decode(path: Path) -> tuple[np.ndarray, bool]:
+def _decode(header: FileDataset) -> tuple[np.ndarray, bool]:
     """A file's frames, and whether they are rescaled already."""
-    dataset = read_dataset(path)
-    if pixels.get_decoder(dataset.file_meta.TransferSyntaxUID).is_available:
-        return dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns), False
-    # pydicom's decoder of lossless JPEG is under the GPL.
-    return sitk.GetArrayFromImage(sitk.ReadImage(str(path), sitk.sitkFloat32, "GDCMImageIO")), True
+    if not pixels.get_decoder(header.file_meta.TransferSyntaxUID).is_available:
+        # pydicom's decoder of lossless JPEG is under the GPL.
+        image = sitk.ReadImage(str(header.filename), sitk.sitkFloat32, "GDCMImageIO")
+        return sitk.GetArrayFromImage(image), True
+    deferred = header.get_item("PixelData", keep_deferred=True)
+    planes = pixels.pixel_array(header)
+    header["PixelData"] = deferred  # Or the headers would hold a second copy of the scan.
+    return planes.reshape(-1, header.Rows, header.Columns), False
 
 
 def _as_hu(frame: Frame, planes: np.ndarray, is_rescaled: bool) -> np.ndarray:

@@ -56,9 +56,9 @@ def as_image(stored: Stored, chosen: Planes, is_grey: bool | None = None) -> Mic
 
 
 def grey_if_it_is(pixels: np.ndarray) -> np.ndarray:
-    first, parts = pixels[..., :1], (np.s_[start::16] for start in range(16))
-    is_grey = pixels.shape[2] == 1 or all((pixels[rows] == first[rows]).all() for rows in parts)
-    return first if is_grey else pixels
+    parts = (pixels[start::16].T for start in range(16))  # Colour shows in the first.
+    is_grey = all((first == other).all() for first, *others in parts for other in others)
+    return pixels[..., :1] if is_grey else pixels
 
 
 def _compact(pixels: np.ndarray) -> np.ndarray:
