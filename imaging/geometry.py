@@ -64,6 +64,12 @@ def box_between(start: np.ndarray, stop: np.ndarray) -> Box:
     return tuple(map(slice, start.tolist(), stop.tolist(), strict=True))
 
 
+def box_around(centre: np.ndarray, side: Any, shape: Any) -> Box:
+    """Moved, and if need be cut, to lie within an array of that `shape`."""
+    start = np.minimum(centre - side // 2, np.subtract(shape, side)).clip(0).astype(int)
+    return box_between(start, np.minimum(start + side, shape).astype(int))
+
+
 def whole_box(shape: Shape) -> Box:
     return tuple(slice(0, side) for side in shape)
 

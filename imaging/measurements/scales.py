@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from oncoseg.imaging.geometry import Box, box_between
+from oncoseg.imaging.geometry import Box, box_around, box_between
 
 SAMPLE_SIDE = 1536
 _SMALLEST_OCTAVE = 40
@@ -26,8 +26,7 @@ def sample_box(pixels: np.ndarray, side: int = SAMPLE_SIDE) -> Box:
     coarse = pixels[::step, ::step, 0].astype(np.float32)
     texture = cv2.blur(np.abs(cv2.Laplacian(coarse, -1)), (32, 32), borderType=cv2.BORDER_CONSTANT)
     centre = np.multiply(cv2.minMaxLoc(texture)[3], step)
-    start = np.minimum(centre - side // 2, shape - side).clip(0)
-    return box_between(start, np.minimum(start + side, shape))
+    return box_around(centre, side, shape)
 
 
 def grain(pixels: np.ndarray, scale: float = 1.0) -> float:

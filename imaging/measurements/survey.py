@@ -13,7 +13,7 @@ from oncoseg.imaging.checksums import checksum
 from oncoseg.imaging.formats.micrographs.images import Micrograph, grey_if_it_is
 from oncoseg.imaging.formats.micrographs.slides import Slide
 from oncoseg.imaging.formats.polygons import Region
-from oncoseg.imaging.geometry import Box, box_between, from_pixels, pixels_of, scale_box
+from oncoseg.imaging.geometry import Box, box_around, from_pixels, pixels_of, scale_box
 from oncoseg.imaging.measurements import stains
 from oncoseg.imaging.measurements.intensities import tissue_of
 
@@ -109,5 +109,4 @@ class Survey:
     def _around(self, place: int, side: int, level: int) -> Micrograph:
         shape, small = np.array(self.slide.stack.shapes[level]), self._texture.shape[::-1]
         centre = (np.array(divmod(place, small[0]))[::-1] + 0.5) * shape / small
-        start = np.minimum(centre.astype(int) - side // 2, shape - side).clip(0)
-        return self.slide.read(box_between(start, np.minimum(start + side, shape)), level)
+        return self.slide.read(box_around(centre.astype(int), side, shape), level)

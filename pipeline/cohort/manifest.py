@@ -9,11 +9,11 @@ from oncoseg.imaging import InputError, Row
 from oncoseg.imaging.formats.micrographs.ome import UNIT_UM
 from oncoseg.imaging.formats.planes import Planes
 from oncoseg.imaging.label_mapping import name_key
+from oncoseg.imaging.units import UNIT_SECONDS
 from oncoseg.pipeline.cohort.cases import SPLITS, Case
 from oncoseg.pipeline.cohort.files import one_image
 from oncoseg.pipeline.cohort.identity import CaseId, Rule
 from oncoseg.pipeline.cohort.names import NamedFile
-from oncoseg.pipeline.cohort.times import UNITS
 from oncoseg.pipeline.cohort.versions import Versions
 from oncoseg.pipeline.runtime.progress import listing
 from oncoseg.pipeline.runtime.tables import WORKBOOK_SUFFIXES, read_table
@@ -149,7 +149,7 @@ def _time(row: Row) -> str:
     if not (found := _time_header(row)):
         return ""
     unit, text = found[2] or found[3], row[found.string]
-    return f"{text} {unit}" if unit in UNITS and re.fullmatch(r"-?[\d.,]+", text) else text
+    return f"{text} {unit}" if unit in UNIT_SECONDS and re.fullmatch(r"-?[\d.,]+", text) else text
 
 
 def checked_split(text: str, file: Path) -> str:

@@ -6,15 +6,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from oncoseg.imaging import InputError
+from oncoseg.imaging.units import UNIT_SECONDS
 
-_DAY = 86400
-UNITS = {  # In seconds.
-    **dict.fromkeys(("s", "sec", "second", "seconds"), 1),
-    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
-    **dict.fromkeys(("d", "day", "days"), _DAY),
-    **dict.fromkeys(("w", "wk", "week", "weeks"), 7 * _DAY),
-}
 _NUMBER = r"\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
 _AMOUNT = re.compile(rf"([^\W\d_]*)([\s_]*)([-\u2212]?)({_NUMBER})\s*([^\W\d_]*)")
 _DAY_AND_MONTH = re.compile(r"(0?[1-9]|[12]\d|3[01])[.,](0?[1-9]|1[0-2])")
@@ -56,10 +49,12 @@ def _amounts(
     if len(used) < 2:
         return times, "".join(used)
     for case, unit in units.items():
-        if unit in used and unit not in UNITS:
+        if unit in used and unit not in UNIT_SECONDS:
             raise _refusal(cells, case, "is not in the unit of the others")
-    unit = min(sorted(used), key=UNITS.__getitem__)
-    return {c: t * UNITS[units[c] or unit] / UNITS[unit] for c, t in times.items()}, unit
+    unit = min(sorted(used), key=UNIT_SECONDS.__getitem__)
+    return {
+        c: t * UNIT_SECONDS[units[c] or unit] / UNIT_SECONDS[unit] for c, t in times.items()
+    }, unit
 
 
 def _refuse_short_dates(cells: Mapping[str, str]) -> None:
@@ -100,7 +95,9 @@ def _date(text: str, form: str) -> datetime | None:
 
 def _days_from_first(dates: Mapping[str, datetime]) -> dict[str, float]:
     first = min(dates.values())
-    return {case: (date - first).total_seconds() / _DAY for case, date in dates.items()}
+    return {
+        case: (date - first).total_seconds() / UNIT_SECONDS["d"] for case, date in dates.items()
+    }
 
 
 def _refusal(cells: Mapping[str, str], case: str, cause: str) -> InputError:

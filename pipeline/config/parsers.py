@@ -82,9 +82,7 @@ def json_object(text: str) -> dict[str, Any]:
 
 
 def names_or_object(text: str) -> list[str] | dict[str, Any]:
-    if text.lstrip().startswith("{"):
-        return json_object(text)
-    return [name.strip(" \"'") for name in text.strip("[] ").split(",")]
+    return json_object(text) if text.lstrip().startswith("{") else names(text)
 
 
 def named_paths(text: str) -> dict[str, Path]:

@@ -56,6 +56,9 @@ class TrainSettings:
     dry_run: bool = False
     find_lr: bool = False
 
+    def cache_for(self, run_dir: Path) -> Path:
+        return self.cache_dir or run_dir / "cache"
+
     @property
     def is_dry(self) -> bool:
         return self.dry_run or self.find_lr

@@ -1,7 +1,8 @@
 """`evaluate.json`: score a folder of masks, or a model, against a data set."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from oncoseg.pipeline.config.settings import EvaluateSettings, OutputSettings
 from oncoseg.pipeline.config.task import Task
 from oncoseg.pipeline.evaluation.choice import with_splits, with_their_patients
 from oncoseg.pipeline.evaluation.predictions import find_predictions, is_own_output, read_prediction
-from oncoseg.pipeline.evaluation.scoreboard import Scoreboard
+from oncoseg.pipeline.evaluation.scoreboard import Scoreboard, score_on_all_ranks
 from oncoseg.pipeline.inference.job import InferenceJob
 from oncoseg.pipeline.inference.model import TrainedModel
 from oncoseg.pipeline.inference.outputs import Outputs
@@ -80,16 +81,11 @@ def evaluate(config: Config) -> Row:
     learnt = set() if settings.split in ("train", "val") else with_their_patients(cohort, seen)
     labels = model.labels if model else mapping.labels
 
-    def predict(case: Case, image: ImageSource, _: Segmentation) -> Segmentation | str:
-        prediction = read_prediction(task.formats, files[case.name], image, mapping)
-        if case.maker.model and not settings.cohort.reviewed:
-            return UNREVIEWED
-        return OWN_OUTPUT if is_own_output(case, prediction) else prediction
-
     while True:  # Once more if the masks show that 255 is ignored in all of them.
-        board, apart = Scoreboard(task), Scoreboard(task, most_figures=0)
-        read = board.score([c for c in cases if c.name not in learnt], mapping, labels, predict)
-        read += apart.score([c for c in cases if c.name in learnt], mapping, labels, predict)
+        work = partial(_score, task, mapping, labels, files, settings.cohort.reviewed)
+        board, read = score_on_all_ranks(work, [c for c in cases if c.name not in learnt])
+        apart, known = score_on_all_ranks(work, [c for c in cases if c.name in learnt])
+        read += known
         if mapping == (mapping := with_one_meaning_of_white(board.whites | apart.whites, mapping)):
             break
     cases, cohort = updated(cases, read), updated(cohort, read)
@@ -171,6 +167,24 @@ def _require_matching_values(
             raise InputError(
                 f"--labels asks for {name}, but the masks hold only {sorted(present)}."
             )
+
+
+def _score(
+    task: Task,
+    mapping: LabelMapping,
+    labels: Labels,
+    files: Mapping[str, Versions],
+    is_reviewed: bool,
+    cases: Sequence[Case],
+) -> tuple[Scoreboard, list[Case]]:
+    def predict(case: Case, image: ImageSource, _: Segmentation) -> Segmentation | str:
+        prediction = read_prediction(task.formats, files[case.name], image, mapping)
+        if case.maker.model and not is_reviewed:
+            return UNREVIEWED
+        return OWN_OUTPUT if is_own_output(case, prediction) else prediction
+
+    board = Scoreboard(task)
+    return board, board.score(cases, mapping, labels, predict)
 
 
 def _model_for(config: Config, choice: LabelChoice | None) -> TrainedModel:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,12 @@ from oncoseg.pipeline.evaluation.intervals import AMOUNT, MIN_PATIENTS, SHARE, d
 from oncoseg.pipeline.evaluation.metrics import BOTH_EMPTY, COUNTS, METRICS, OBJECT_METRICS
 from oncoseg.pipeline.evaluation.volumes import VOLUMES, volume_agreement, volume_differences
 from oncoseg.pipeline.reports.figures import MAX_FIGURES, Figure, draw_case
+from oncoseg.pipeline.runtime import ranks
 from oncoseg.pipeline.runtime.storage import write_json
 from oncoseg.pipeline.runtime.tables import write_csv
 
 _AMOUNTS = ("hd95", "count_error")
+_RANKING = threading.Lock()
 
 
 class Scoreboard:
@@ -45,7 +48,6 @@ class Scoreboard:
         self._scores: list[tuple[Case, dict[str, Row]]] = []
         self._objects: list[Row] = []
         self._worst: list[tuple[float, Figure]] = []
-        self._lock = threading.Lock()
 
     def score(
         self,
@@ -104,8 +106,20 @@ class Scoreboard:
         figure = draw_case(case.name, image, truth.union_of(labels), mask.union_of(labels))
         if case.name in self._shown:
             self.pictures[case.name] = figure.planes.get("Overlay") or figure.planes["Axial"]
-        with self._lock:
-            ranked = sorted([*self._worst, (dice, figure)], key=lambda own: (own[0], own[1].name))
+        self._keep_worst([(dice, figure)])
+
+    def absorb(self, other: Scoreboard) -> None:
+        self.pictures |= other.pictures
+        self.true_values |= other.true_values
+        self.predicted_values |= other.predicted_values
+        self.whites |= other.whites
+        self._scores += other._scores
+        self._objects += other._objects
+        self._keep_worst(other._worst)
+
+    def _keep_worst(self, figures: Iterable[tuple[float, Figure]]) -> None:
+        with _RANKING:
+            ranked = sorted([*self._worst, *figures], key=lambda own: (own[0], own[1].name))
             self._worst = ranked[: self._most_figures]
 
     def rows(self, label_names: Collection[str]) -> list[Row]:
@@ -193,6 +207,22 @@ class Scoreboard:
             for metric in self.metrics:
                 row[f"{metric}_low"], row[f"{metric}_high"] = own[metric]["ci95"] or (None, None)
         return table
+
+
+def score_on_all_ranks[Result](
+    work: Callable[[Sequence[Case]], tuple[Scoreboard, list[Result]]], cases: Sequence[Case]
+) -> tuple[Scoreboard, list[Result]]:
+    """Each process does `work` on its share of the cases."""
+    shares = [cases[rank :: ranks.count()] for rank in range(ranks.count())]
+    (board, results), *others = ranks.share(partial(_on_each, work), shares)
+    for other, own in others:
+        board.absorb(other)
+        results += own
+    return board, results
+
+
+def _on_each(work: Callable[[Any], Any], shares: Sequence[Any]) -> list[Any]:
+    return [*map(work, shares)]
 
 
 def _draw_volumes(rows: Sequence[Row], summary: Row) -> str | None:

@@ -6,7 +6,14 @@ import numpy as np
 import torch
 from monai.data import MetaTensor
 
-from oncoseg.imaging.geometry import Box, box_between, shift_map, strip_meta, with_meta_of
+from oncoseg.imaging.geometry import (
+    Box,
+    box_around,
+    box_between,
+    shift_map,
+    strip_meta,
+    with_meta_of,
+)
 from oncoseg.imaging.objects import find_objects
 from oncoseg.imaging.resampling import resample, resampled
 from oncoseg.pipeline.config.components import main_part
@@ -75,6 +82,5 @@ def _windows(marked: np.ndarray) -> list[Box]:
         if not any(
             all(s.start <= at < s.stop for s, at in zip(box, centre, strict=True)) for box in boxes
         ):
-            start = np.clip(centre - size // 2, 0, shape - size).astype(int)
-            boxes.append(box_between(start, start + size.astype(int)))
+            boxes.append(box_around(centre, size.astype(int), shape))
     return boxes[:_WINDOWS]

@@ -1,7 +1,7 @@
-"""One case's files. All hold its current segmentation, and none is put over a user's work."""
+"""Keeps a case's files to its current segmentation, and puts none over a user's work."""
 
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oncoseg.imaging import ImageSource, InputError, Row, Segmentation
-from oncoseg.imaging.checksums import Maker, checksum_of_file, checksum_of_parts
-from oncoseg.imaging.formats.interface import Formats
+from oncoseg.imaging.checksums import checksum_of_file, checksum_of_parts
 from oncoseg.imaging.formats.micrographs.images import Micrograph
 from oncoseg.imaging.formats.micrographs.slides import Slide, open_slide
 from oncoseg.imaging.formats.planes import Planes
@@ -21,32 +20,20 @@ from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.files import PROBABILITIES
 from oncoseg.pipeline.cohort.records import Record, load_record
 from oncoseg.pipeline.cohort.stamps import stamp_of
-from oncoseg.pipeline.cohort.versions import RESULT_ENDINGS, Versions
-from oncoseg.pipeline.config.settings import OutputSettings
+from oncoseg.pipeline.cohort.versions import Versions
 from oncoseg.pipeline.inference.corrections import read_correction
 from oncoseg.pipeline.inference.model import Prediction
 from oncoseg.pipeline.inference.regions import read_region
-from oncoseg.pipeline.inference.segmenters import Segmenter
+from oncoseg.pipeline.inference.result_files import ResultFiles, in_the_way
 from oncoseg.pipeline.reports.figures import draw_case
-from oncoseg.pipeline.runtime.output_folders import RECORDS
-from oncoseg.pipeline.runtime.storage import atomic, digest
+from oncoseg.pipeline.runtime.storage import digest
 
 OK, CORRECTED, FAILED, SKIPPED, OUTDATED = "ok", "corrected", "failed", "skipped", "outdated"
-_REPLACED = "replaced"
 
 
 @dataclass
-class Outputs:
-    segmenter: Segmenter
-    settings: OutputSettings
+class Outputs(ResultFiles):
     keeps_corrections: bool = True  # Else they are errors, since they are not the model's work.
-
-    @property
-    def folder(self) -> Path:
-        return self.settings.output_dir
-
-    def mask_path(self, case: Case) -> Path:
-        return self.path(case.name, f"_seg{self._suffixes[0]}")
 
     @staticmethod
     def image_key(image: ImageSource) -> str:
@@ -59,11 +46,6 @@ class Outputs:
         """Maps of probabilities need the whole image."""
         is_streamed = self._formats.counts_objects and not self.settings.save_probabilities
         return open_slide(case.source) if is_streamed else nullcontext()
-
-    def checksums(self, name: str) -> dict[str, str]:
-        """Of the results that a case has, by the ends of their names."""
-        paths = {ending: self.path(name, ending) for ending in self._endings}
-        return {end: checksum_of_file(path) for end, path in paths.items() if path.is_file()}
 
     def update(
         self, case: Case, draw: Callable[[float | None], bool], adds_files: bool = True
@@ -182,53 +164,9 @@ class Outputs:
             replace(before, row=row, measurements=[], figure=None, is_slide=False), case
         )
 
-    @property
-    def _formats(self) -> Formats[Any]:
-        return self.segmenter.task.formats
-
-    @property
-    def _suffixes(self) -> tuple[str, str]:
-        formats = self._formats.output_suffixes
-        return formats[self.settings.output_format or next(iter(formats))]
-
-    def _maps(self, suffix: str) -> list[str]:
-        labels = self.segmenter.labels
-        marks = [f"_{values[0]}" * (len(labels) > 1) for values in labels.values()]
-        return [f"{PROBABILITIES}{mark}{suffix}" for mark in marks]
-
-    @cached_property
-    def _wanted(self) -> list[str]:
-        maps = self._maps(self._suffixes[1]) * self.settings.save_probabilities
-        return [f"_seg{self._suffixes[0]}", *self._formats.object_endings, *maps]
-
-    @cached_property
-    def _writable(self) -> set[str]:
-        masks = (f"_seg{mask}" for mask, _ in self._formats.output_suffixes.values())
-        return {*masks, *self._formats.object_endings}
-
-    @cached_property
-    def _endings(self) -> list[str]:
-        formats = self._formats
-        kinds = (*formats.suffixes, *(Path(ending).suffix for ending in formats.object_endings))
-        maps = (end for _, suffix in formats.output_suffixes.values() for end in self._maps(suffix))
-        return [*(end for end in RESULT_ENDINGS if end.endswith(kinds)), *dict.fromkeys(maps)]
-
     @cached_property
     def _identity(self) -> str:
         return self.segmenter.identity()
-
-    def path(self, name: str, ending: str) -> Path:
-        return self.folder / f"{name}{ending}"
-
-    def _versions(self, name: str, found: Mapping[str, str], before: Record | None) -> Versions:
-        masks = []
-        for ending, found_checksum in found.items():
-            path, is_known = self.path(name, ending), before and before.files.get(ending)
-            if not ending.startswith(PROBABILITIES):
-                masks.append(path)
-            elif is_known != found_checksum and not self._formats.made_by(path):
-                raise _in_the_way(path)
-        return Versions.of(masks, self._formats)
 
     def _correction(
         self, versions: Versions, image: ImageSource, before: Record | None, image_key: str
@@ -238,7 +176,7 @@ class Outputs:
             return None
         is_same_image = before and before.key and before.key[0] == image_key
         if not (self.keeps_corrections and is_same_image):
-            raise _in_the_way(versions.file)
+            raise in_the_way(versions.file)
         formats, mapping = self._formats, LabelMapping(self.segmenter.labels)
         current = versions.read(lambda at: read_correction(formats, at, image, mapping), formats)
         return None if current.maker.model else current
@@ -252,36 +190,6 @@ class Outputs:
         return own | {
             end for end in (same.followed if same else ()) if self.path(name, end).is_file()
         }
-
-    def _write(
-        self,
-        name: str,
-        old: Collection[str],
-        masks: Collection[str],
-        maps: list[str],
-        image: ImageSource,
-        result: Prediction,
-    ) -> None:
-        formats, labels, current = self._formats, self.segmenter.labels, result.segmentation
-        with ExitStack() as files:
-            new = {e: files.enter_context(atomic(self.path(name, e))) for e in (*masks, *maps)}
-            for ending in set(masks) - {*formats.object_endings}:
-                formats.write(new[ending], current.mask, image, current.maker, labels)
-            for ending, probabilities in zip(maps, result.probabilities, strict=True):
-                formats.write(new[ending], probabilities, image, Maker(self.segmenter.name), {})
-            objects = [new[ending] for ending in formats.object_endings if ending in masks]
-            formats.write_objects(objects, current, result.objects, labels)
-            for ending in old:
-                if ending not in new or not formats.made_by(self.path(name, ending)):
-                    self.set_aside(name, ending)
-
-    def set_aside(self, name: str, ending: str) -> None:
-        """Every version of a user's is kept, and the last of a model's."""
-        path = self.path(name, ending)
-        version = "" if self._formats.made_by(path) else f"-{checksum_of_file(path)[-8:]}"
-        target = self.folder / RECORDS / _REPLACED / f"{name}{version}{ending}"
-        target.parent.mkdir(parents=True, exist_ok=True)
-        path.replace(target)
 
     def row(
         self, count: int, totals: Row, density: Row, checks: Prediction | Checks, pixel_size_um: Any
@@ -329,10 +237,3 @@ def _other_channels(image: ImageSource) -> list[Any]:
         image.tensor
     )
     return [image.channel_names, is_known or checksum_of_parts(image.channels)]
-
-
-def _in_the_way(path: Path) -> InputError:
-    return InputError(
-        f"{path} was edited, or is not from oncoseg, so it was kept. "
-        "Move it away, or choose another --output_dir."
-    )

@@ -4,7 +4,6 @@ import shutil
 from contextlib import ExitStack
 from statistics import fmean
 
-from oncoseg.imaging import InputError
 from oncoseg.imaging.checksums import USER
 from oncoseg.imaging.formats.micrograph_formats import MicrographFormats
 from oncoseg.imaging.formats.micrographs import pyramids
@@ -15,6 +14,7 @@ from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.records import Record, load_record, rows_file
 from oncoseg.pipeline.inference.outputs import Checks, Outputs
 from oncoseg.pipeline.inference.regions import read_drawn_region
+from oncoseg.pipeline.inference.result_files import in_the_way
 from oncoseg.pipeline.inference.slide_blocks import SlideBlocks
 from oncoseg.pipeline.inference.slide_results import SlideResults
 from oncoseg.pipeline.reports.figures import Figure
@@ -86,7 +86,4 @@ def _require_no_edits(
     for ending in () if outputs.is_untouched(before, found) else found:
         path = outputs.path(case.name, ending)
         if outputs.segmenter.task.formats.made_by(path) in (None, USER):
-            raise InputError(
-                f"{path} was edited, or is not from oncoseg, so it was kept. To measure it, move "
-                "it beside its slide and use measure.json. Or choose another --output_dir."
-            )
+            raise in_the_way(path, "Move it beside its slide to measure it with measure.json")

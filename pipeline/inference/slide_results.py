@@ -12,7 +12,7 @@ from oncoseg.imaging import Row, Segmentation
 from oncoseg.imaging.formats.micrograph_formats import is_white
 from oncoseg.imaging.formats.micrographs import outlines
 from oncoseg.imaging.formats.micrographs.pyramids import write_pyramid
-from oncoseg.imaging.geometry import box_between, from_pixels, with_meta_of
+from oncoseg.imaging.geometry import box_around, from_pixels, with_meta_of
 from oncoseg.imaging.measurements.interface import Measurements
 from oncoseg.imaging.measurements.objects import as_rows, shape_columns
 from oncoseg.imaging.run_lengths import RunLengthLabels
@@ -118,13 +118,11 @@ class SlideResults:
                     yield runs, values
 
     def _view(self, x: float, y: float) -> str:
-        shape = np.array(self.blocks.seams.shape)
         centre = np.divide((x, y), self.blocks.step).astype(int)
-        start = np.minimum(centre - _VIEW_SIDE // 2, shape - _VIEW_SIDE).clip(0)
-        stop = np.minimum(start + _VIEW_SIDE, shape)
-        image = self.slide.read(box_between(start, stop), self.blocks.plan.level).tensor
-        numbers = np.zeros((stop - start)[::-1], np.int32)
-        for runs, _ in self._batches(*map(np.arange, start[::-1], stop[::-1], strict=True)):
+        box = box_around(centre, _VIEW_SIDE, self.blocks.seams.shape)
+        image = self.slide.read(box, self.blocks.plan.level).tensor
+        numbers: np.ndarray = np.zeros(image.shape[:0:-1], np.int32)
+        for runs, _ in self._batches(*(np.r_[side] for side in box[::-1])):
             own = runs.paint()
             numbers = np.where(own > 0, own + numbers.max(), numbers)
         mask = Segmentation(with_meta_of(image, from_pixels(numbers > 0)), numbers.T)

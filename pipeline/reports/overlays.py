@@ -8,16 +8,18 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from oncoseg.imaging import AERATED_HU
+
 TRUTH_COLOUR = (0, 200, 255)
 PREDICTION_COLOUR = (255, 150, 0)
 PLANES = {"Axial": 2, "Coronal": 1, "Sagittal": 0}
 _PIXELS = 340
-_LUNG_BELOW_HU, _BONE_ABOVE_HU = -250, 250
+_BONE_ABOVE_HU = 250
 
 
 def ct_window(hu: float) -> tuple[float, float]:
     """The lung, soft-tissue or bone window, for a lesion of this density."""
-    if hu < _LUNG_BELOW_HU:
+    if hu < AERATED_HU:
         return -1200, 200
     return (-160, 240) if hu < _BONE_ABOVE_HU else (-450, 1300)
 

@@ -43,6 +43,11 @@ def pick_device(name: str | None) -> torch.device:
     return probe.device  # With its index: a bare `cuda` is the first GPU in any other thread.
 
 
+def own_device(first: torch.device) -> torch.device:
+    """This process's, of the kind that the first process uses."""
+    return pick_device(first.type) if ranks.rank() else first
+
+
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)

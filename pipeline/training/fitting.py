@@ -12,7 +12,6 @@ from oncoseg.pipeline.cohort.prepared import PreparedCases
 from oncoseg.pipeline.config.chains import blaming
 from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.config.settings import TrainSettings
-from oncoseg.pipeline.inference.predictor import Predictor
 from oncoseg.pipeline.model.run_folder import build_network, load_network
 from oncoseg.pipeline.model.spec import ModelSpec
 from oncoseg.pipeline.reports.curves import draw_curves
@@ -53,7 +52,7 @@ class Fitting:
         self.handlers = Handlers()
         self.handlers.attach(config, self.run, folder, self.learner)
         self._require_fitting_cuboids(build_cutter(recipe).size)
-        cache = settings.cache_dir or folder / "cache"
+        cache = settings.cache_for(folder)
         self.prepared = PreparedCases(cache, recipe, self.cohort.mapping, self.run.labels)
 
     def estimate_cost(self) -> tuple[float, int]:
@@ -108,10 +107,7 @@ class Fitting:
         tuner = Tuner(self.run, network, self.device, self.prepared, cases, deadline, by_object)
         tuning = tuner.tune()
         run = self.run = tuner.run
-        predictor = Predictor(
-            run.model(), network, self.device, self.run.own_engine, run.int8_ranges
-        )
-        board, extra = score_test_split(self.task, run, self.cohort, predictor)
+        board, extra = score_test_split(self.task, self.folder, run, self.cohort, self.device)
         results = board.write(self.folder, run.labels, extra)
         validated = f"{len(self.validation_cases)} of {len(self.cohort.split('val'))} cases"
         write_report(

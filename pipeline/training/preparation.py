@@ -59,7 +59,7 @@ def set_up(config: Config, folder: Path, budget: Budget, device: torch.device) -
         # Preparing reads every case again.
         on_forecast=lambda seconds: budget.make_room_for(budget.spent + seconds),
         kept_splits=folder / "splits.csv" if stored else None,
-        cache=settings.cache_dir or folder / "cache",
+        cache=settings.cache_for(folder),
     )
     say(cohort.summary())
     if stored:

@@ -1,6 +1,9 @@
 """The one pass over the test split. It reads the user's own files, just as inference does."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -8,6 +11,7 @@ import torch
 
 from oncoseg.imaging import ImageSource, Row, Segmentation
 from oncoseg.imaging.geometry import strip_meta
+from oncoseg.imaging.label_mapping import LabelMapping
 from oncoseg.imaging.labels import label_channels
 from oncoseg.imaging.marks import marks_of
 from oncoseg.pipeline.cohort.cases import Case
@@ -16,18 +20,42 @@ from oncoseg.pipeline.config import components
 from oncoseg.pipeline.config.chains import apply
 from oncoseg.pipeline.config.task import Task
 from oncoseg.pipeline.evaluation.metrics import dice
-from oncoseg.pipeline.evaluation.scoreboard import Scoreboard
+from oncoseg.pipeline.evaluation.scoreboard import Scoreboard, score_on_all_ranks
 from oncoseg.pipeline.inference.predictor import Predictor
+from oncoseg.pipeline.model.run_folder import load_network
 from oncoseg.pipeline.model.spec import ModelSpec
+from oncoseg.pipeline.runtime import devices
 
 
 def score_test_split(
-    task: Task, run: ModelSpec, cohort: Cohort, predictor: Predictor
+    task: Task, folder: Path, run: ModelSpec, cohort: Cohort, device: torch.device
 ) -> tuple[Scoreboard, Row]:
     """Return the scores, and what else belongs in `summary.json`."""
-    board = Scoreboard(task)
-    cuboids, selection = components.build([*map(run.recipe.get, ("cuboids", "selection"))])
+    work = partial(_score, task, folder, run, cohort.mapping, device)
+    board, by_cuboid = score_on_all_ranks(work, cohort.split("test"))
+    extra: Row = {
+        "split": "test",
+        "generated_data": run.generated,
+        "left_out": len(cohort.left_out),
+    }
+    if reviewed := sum(bool(case.maker.model) for case in cohort.split("test")):
+        extra["model_labelled"] = reviewed
+    if by_cuboid:
+        extra["dice_by_cuboid"] = {"mean": fmean(by_cuboid), "n": len(by_cuboid)}
+    return board, extra
 
+
+def _score(
+    task: Task,
+    folder: Path,
+    run: ModelSpec,
+    mapping: LabelMapping,
+    device: torch.device,
+    cases: Sequence[Case],
+) -> tuple[Scoreboard, list[float]]:
+    network, device = load_network(folder, run), devices.own_device(device)
+    predictor = Predictor(run.model(), network, device, run.own_engine, run.int8_ranges)
+    cuboids, selection = components.build([*map(run.recipe.get, ("cuboids", "selection"))])
     by_cuboid: list[float] = []
 
     def predict(case: Case, image: ImageSource, truth: Segmentation) -> Segmentation:
@@ -40,17 +68,8 @@ def score_test_split(
             by_cuboid.extend(_dice_by_cuboid(cuboids, pair))
         return result
 
-    board.score(cohort.split("test"), cohort.mapping, run.labels, predict)
-    extra: Row = {
-        "split": "test",
-        "generated_data": run.generated,
-        "left_out": len(cohort.left_out),
-    }
-    if reviewed := sum(bool(case.maker.model) for case in cohort.split("test")):
-        extra["model_labelled"] = reviewed
-    if by_cuboid:
-        extra["dice_by_cuboid"] = {"mean": fmean(by_cuboid), "n": len(by_cuboid)}
-    return board, extra
+    (board := Scoreboard(task)).score(cases, mapping, run.labels, predict)
+    return board, by_cuboid
 
 
 def _dice_by_cuboid(cuboids: Any, pair: dict[str, torch.Tensor]) -> list[float]:

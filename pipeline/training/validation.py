@@ -65,8 +65,7 @@ class Validator:
         return vars(self) | {"network": copy.deepcopy(self.network).cpu()}
 
     def __call__(self, cases: Sequence[Case]) -> list[Row]:
-        device = devices.pick_device(self.device.type) if ranks.rank() else self.device
-        predictor = Predictor(self.model, self.network, device, "torch")
+        predictor = Predictor(self.model, self.network, devices.own_device(self.device), "torch")
         rows = []
         for case in cases:
             data = predictor.predict(load_whole(self.prepared, case))

@@ -11,8 +11,7 @@ from oncoseg.imaging.formats.micrographs.image_files import is_picture, open_sta
 from oncoseg.imaging.formats.micrographs.images import Micrograph
 from oncoseg.imaging.formats.micrographs.stacks import Stack
 from oncoseg.imaging.formats.planes import WHOLE_FILE, Frame, Planes
-
-_UNITS = (("h", 3600), ("min", 60), ("s", 1))
+from oncoseg.imaging.units import UNIT_SECONDS
 
 
 def list_frames(path: Path) -> dict[Frame, dict[str, str]]:
@@ -64,5 +63,5 @@ def _times(stack: Stack) -> Sequence[str]:
     seconds = np.array(stack.seconds(), float)
     if len(seconds) != stack.time_count or not np.diff(seconds).min() > 0:
         return [f"frame {time}" for time in range(1, stack.time_count + 1)]
-    unit, size = next((own for own in _UNITS if np.ptp(seconds) >= 3 * own[1]), _UNITS[-1])
-    return [f"{(own - seconds[0]) / size:.6g} {unit}" for own in seconds]
+    unit = next((own for own in ("h", "min") if np.ptp(seconds) >= 3 * UNIT_SECONDS[own]), "s")
+    return [f"{(own - seconds[0]) / UNIT_SECONDS[unit]:.6g} {unit}" for own in seconds]

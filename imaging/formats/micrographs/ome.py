@@ -5,12 +5,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from oncoseg.imaging.formats.limits import MAX_FRAMES
-
-UNIT_UM = {"pm": 1e-6, "\u00c5": 1e-4, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
-UNIT_UM |= dict.fromkeys(("um", "micron", "microns", "\u00b5m", "\u03bcm", "\\u00B5m"), 1.0)
-UNIT_UM |= dict.fromkeys(("in", "inch"), 25400.0)
-UNIT_SECONDS = {"ms": 1e-3, "msec": 1e-3, "s": 1, "sec": 1, "min": 60, "h": 3600, "hr": 3600}
-UNIT_SECONDS |= {"hour": 3600, "d": 86400, "day": 86400}
+from oncoseg.imaging.units import UNIT_SECONDS, UNIT_UM
 
 
 class OmeImage(NamedTuple):

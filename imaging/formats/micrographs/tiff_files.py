@@ -13,11 +13,12 @@ from tifffile import PHOTOMETRIC
 
 from oncoseg.imaging import InputError
 from oncoseg.imaging.formats.limits import require_within_limits
-from oncoseg.imaging.formats.micrographs.ome import UNIT_SECONDS, UNIT_UM, Ome, OmeImage
+from oncoseg.imaging.formats.micrographs.ome import Ome, OmeImage
 from oncoseg.imaging.formats.micrographs.stacks import Stack
 from oncoseg.imaging.formats.micrographs.stored import Stored, split_alpha
 from oncoseg.imaging.formats.planes import Planes
 from oncoseg.imaging.geometry import Box, whole_box
+from oncoseg.imaging.units import UNIT_SECONDS, UNIT_UM
 
 _PRINT_RESOLUTION_UM = 15  # Coarser plain resolution tags, such as 300 dpi, describe paper.
 _COLOURS = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)

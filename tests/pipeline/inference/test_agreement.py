@@ -17,6 +17,7 @@ def agreement_of(network, voxels):
 
     seen = []
     predictor = SimpleNamespace(predict=predict, mask=lambda data: Segmentation(data["pred"] > 0))
+    predictor.model = {"postprocessing": {"values": [1]}}
     data = predict({"image": MetaTensor(torch.from_numpy(voxels[None]).float())})
     return agreement(predictor, data), sum(seen[1:]) / seen[0]
 

@@ -105,3 +105,17 @@ def test_torchrun_gives_the_masks_and_tables_of_one_process(trained, phantoms, t
 def test_a_mistake_is_said_once(tmp_path):
     first, second = two_ranks("train", dataset_dir=tmp_path / "nowhere")
     assert (first[0], "is not a folder" in first[1], second) == (1, True, (1, ""))
+
+
+def test_two_ranks_give_the_scores_and_pictures_of_one(trained, phantoms, tmp_path):
+    options = {"run_dir": trained, "dataset_dir": phantoms, "split": "test", "engine": "torch"}
+    results = two_ranks("evaluate", output_dir=tmp_path, **options)
+    assert [status for status, _ in results] == [0, 0]
+    shared, alone = (rows(own / "metrics.csv") for own in (tmp_path, trained))
+    assert len(shared) == 3
+    assert [row["case"] for row in shared] == [row["case"] for row in alone]
+    assert [float(row["dice"]) for row in shared] == pytest.approx(
+        [float(row["dice"]) for row in alone], abs=0.02
+    )
+    report = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert all(f'alt="{row["case"]}:' in report for row in shared)
