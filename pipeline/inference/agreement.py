@@ -24,7 +24,7 @@ from oncoseg.transforms.base import Data
 _FACTORS = {2: 0.7, 3: 0.8}  # By the axes. The networks learn that much change of scale.
 _SIDES = {2: 512, 3: 80}  # Of a window, on the working grid.
 _WINDOWS = 2
-_GOOD_DICE, _MOST_FLAGGED, _MARGIN = 0.8, 0.07, 0.1
+_GOOD_DICE, _MOST_FLAGGED, _MARGIN, _OUTLYING = 0.8, 0.07, 0.1, 0.1
 _LIMITS = (0.5, 0.93)
 
 
@@ -55,6 +55,7 @@ def agreement(predictor: Predictor, predicted: Data) -> float:
 def least_agreement(agreements: Sequence[float], dices: Sequence[float]) -> float:
     """What nearly all good masks of the validation cases reach. A few cases get a wider margin."""
     good = np.array(agreements)[np.array(dices) >= min(_GOOD_DICE, float(np.quantile(dices, 0.75)))]
+    good = good[good >= np.median(good) - _OUTLYING]  # Among a dozen, one would set the limit.
     least = np.quantile(good, _MOST_FLAGGED) - _MARGIN / len(good)
     return round(float(np.clip(least, *_LIMITS)), 3)
 

@@ -50,3 +50,7 @@ def test_the_limit_spares_good_masks_and_ignores_bad_ones():
 
 def test_a_weak_models_poor_masks_do_not_lower_the_limit():
     assert least_agreement([0.3] * 14 + [0.85] * 6, [0.55] * 14 + [0.75] * 6) > 0.8
+
+
+def test_one_good_mask_without_agreement_does_not_lower_the_limit():
+    assert least_agreement([0.0, *[0.9] * 9], [0.85] * 10) > 0.85
