@@ -20,6 +20,7 @@ from oncoseg.imaging.geometry import (
     Box,
     Shape,
     affine_of,
+    bounding_box,
     reverse_axes,
     scale_map,
     strip_meta,
@@ -28,6 +29,7 @@ from oncoseg.imaging.geometry import (
 
 # A scan this close to the working spacing is left alone: augmentation scales by more.
 _SPACING_TOLERANCE = 0.1
+_BAND, _FEW_VOXELS = 32, 2**19
 
 
 @lru_cache(maxsize=32)
@@ -51,12 +53,24 @@ def resample_box(
         weights = weights[new_box[axis], box[axis]]
         position = len(shape) - axis
         before, after = result.shape[:position], result.shape[position + 1 :]
-        if after:
-            result = weights @ result.reshape(math.prod(before), -1, math.prod(after))
-        else:
-            result = result.reshape(math.prod(before), -1) @ weights.T
-        result = result.reshape(*before, -1, *after)
+        lines = result.reshape(math.prod(before), -1, math.prod(after))
+        result = _filtered(lines, weights).reshape(*before, -1, *after)
     return reverse_axes(result)
+
+
+def _filtered(lines: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """Along the middle of three axes. Most weights are zero, so a CPU takes them in bands."""
+    result = lines.new_empty(len(lines), len(weights), lines.shape[2])
+    band = _BAND if lines.is_cpu and lines.numel() > _FEW_VOXELS else len(weights)
+    for start in range(0, len(weights), band):
+        own, used = weights[start : start + band], slice(None)
+        if band < len(weights):
+            (used,) = bounding_box(own.numpy().any(axis=0)) or (slice(0, 0),)
+        if lines.shape[2] > 1:
+            result[:, start : start + band] = own[:, used] @ lines[:, used]
+        else:
+            torch.mm(lines[:, used, 0], own[:, used].T, out=result[:, start : start + band, 0])
+    return result
 
 
 def resample(image: torch.Tensor, shape: Shape) -> torch.Tensor:

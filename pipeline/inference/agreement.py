@@ -77,7 +77,7 @@ def _windows(marked: np.ndarray) -> list[Box]:
     boxes: list[Box] = []
     for corner, extent in places or [(shape // 2, shape * 0)]:
         size, centre = (
-            np.minimum(np.clip(1.5 * extent, side, 3 * side), shape),
+            np.minimum(np.clip(1.5 * extent, side, 2 * side), shape),
             corner + extent // 2,
         )
         if not any(

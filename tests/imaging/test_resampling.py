@@ -7,6 +7,7 @@ from scans import ball, image
 from scipy import ndimage
 from torch.nn import functional
 
+from oncoseg.imaging import resampling
 from oncoseg.imaging.geometry import affine_of, voxels_of
 from oncoseg.imaging.resampling import resample
 from oncoseg.transforms.ct.resampling import ResampleScand
@@ -35,3 +36,11 @@ def test_an_object_keeps_its_place_and_volume(spacing):
 def test_shrinking_averages_the_noise_away():
     noise = torch.randn(1, 64, 64, 8, generator=torch.Generator().manual_seed(0))
     assert resample(noise, (16, 16, 8)).std() < 0.25
+
+
+@pytest.mark.parametrize("new_shape", [(70, 40, 100), (150, 90, 11)])
+def test_bands_of_weights_give_what_all_of_them_do(monkeypatch, new_shape):
+    voxels = torch.rand(2, 90, 80, 70, generator=torch.Generator().manual_seed(0))
+    banded = resampling.resample(voxels, new_shape)
+    monkeypatch.setattr(resampling, "_BAND", 999)
+    torch.testing.assert_close(banded, resampling.resample(voxels, new_shape))
