@@ -10,6 +10,7 @@ from torch.optim import AdamW
 
 _NEWTON_SCHULZ = ((3.4445, -4.775, 2.0315),) * 5
 _FEWEST_FILTERS = 8
+_FILTERS_TOGETHER = 64  # The work on a wide layer would grow with the cube of its filters.
 _ADAM_RMS = 0.2  # Steps are as large as AdamW's, so that one learning rate serves both.
 
 
@@ -38,20 +39,21 @@ class Muon(AdamW):
         momentum = group["betas"][0]
         ahead = weight.grad.lerp(state["exp_avg"].lerp_(weight.grad, 1 - momentum), momentum)
         filters = ahead.movedim(1, -1)  # As they lie in memory.
-        matrix = orthogonalised(filters.flatten(1))
-        rate = group["lr"] * _ADAM_RMS * max(matrix.shape) ** 0.5
+        rows = _FILTERS_TOGETHER if len(filters) % _FILTERS_TOGETHER == 0 else len(filters)
+        blocks = orthogonalised(filters.reshape(len(filters) // rows, rows, -1))
+        rate = group["lr"] * _ADAM_RMS * max(blocks.shape[1:]) ** 0.5
         weight.mul_(1 - group["lr"] * group["weight_decay"])
-        weight.movedim(1, -1).sub_(matrix.unflatten(1, filters.shape[1:]), alpha=rate)
+        weight.movedim(1, -1).sub_(blocks.reshape(filters.shape), alpha=rate)
 
 
-def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
-    """With singular values near 1. Iterating on its small Gram matrix spares most of the work."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    matrix = matrix / matrix.norm().clamp(min=1e-12)
-    gram = matrix @ matrix.T
-    factor = identity = torch.eye(len(gram), device=gram.device)
+def orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
+    """With singular values near 1. Iterating on the small Gram matrices spares most of the work."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    gram = matrices @ matrices.mT
+    factor = identity = torch.eye(gram.shape[1], device=gram.device)
     for linear, cubic, quintic in _NEWTON_SCHULZ:
-        step = torch.addmm(linear * identity + cubic * gram, gram, gram, alpha=quintic)
+        step = torch.baddbmm(linear * identity + cubic * gram, gram, gram, alpha=quintic)
         factor, gram = step @ factor, step @ gram @ step
-    return factor @ matrix
+    return factor @ matrices

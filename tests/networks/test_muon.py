@@ -13,7 +13,7 @@ def test_it_orthogonalises_as_pytorchs_muon_does(shape):
     theirs.grad = torch.randn(shape) * torch.logspace(0, -2, shape[1])
     torch.optim.Muon([theirs], lr=1, weight_decay=0).step()
     expected = -theirs.detach() / max(1, shape[0] / shape[1]) ** 0.5
-    assert (orthogonalised(theirs.grad) - expected).norm() < 0.05 * expected.norm()
+    assert (orthogonalised(theirs.grad[None])[0] - expected).norm() < 0.05 * expected.norm()
 
 
 def test_a_restored_one_takes_the_same_steps_in_any_memory_format():
@@ -39,3 +39,13 @@ def test_a_restored_one_takes_the_same_steps_in_any_memory_format():
     train(second, other)
     assert losses[20:40] == pytest.approx(losses[40:], rel=0.01)
     assert losses[-1] < losses[0] / 5
+
+
+def test_a_wide_layer_takes_a_step_as_large_as_a_narrow_ones():
+    torch.manual_seed(0)
+    weights = [torch.nn.Parameter(torch.zeros(filters, 32, 3, 3)) for filters in (48, 192)]
+    for weight in weights:
+        weight.grad = torch.randn_like(weight)
+    Muon(weights, lr=1).step()
+    narrow, wide = (weight.std().item() for weight in weights)
+    assert 0.15 < wide == pytest.approx(narrow, rel=0.05)
