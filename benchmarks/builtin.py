@@ -22,9 +22,10 @@ from oncoseg.pipeline.runtime.tables import write_csv
 from oncoseg.pipeline.synthetic.generation import DataGenerator
 from oncoseg.pipeline.synthetic.wells import make_well
 
+_LONG_RUN: Row = {"steps_per_epoch": 1500, "averaged_steps": 400}
 OPTIONS: dict[str, Row] = {
-    "nuclei": {"class_balance": 0.75},
-    "colorectal": {},
+    "nuclei": {"class_balance": 0.75, **_LONG_RUN},
+    "colorectal": _LONG_RUN,
     "spheroid": {},
     "lesion": {"class_balance": 1},
 }
@@ -94,13 +95,16 @@ def main() -> None:
     parser.add_argument("task", choices=OPTIONS)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--minutes", type=float, required=True)
+    budget = parser.add_mutually_exclusive_group(required=True)
+    budget.add_argument("--minutes", type=float)
+    budget.add_argument("--epochs", type=int)
     parser.add_argument("--real_backgrounds", action="store_true", help="for generated wells")
     options = parser.parse_args()
     task, run_dir = options.task, options.work / options.task
     dataset = data_for(task, options.data, options.work, options.real_backgrounds)
     places = {"dataset_dir": dataset, "run_dir": run_dir}
-    print(bundle("train", task, max_minutes=options.minutes, **places, **OPTIONS[task]).output)
+    limit = {"max_epochs": options.epochs} if options.epochs else {"max_minutes": options.minutes}
+    print(bundle("train", task, **places, **limit, **OPTIONS[task]).output)
     pack(run_dir, Path(__file__).parents[1] / "bundles" / task / "models")
 
 
