@@ -220,7 +220,14 @@ def test_a_line_that_is_neither_run_nor_listed_fails(tmp_path):
 
 
 def test_every_inline_option_is_in_a_config():
-    known = {"help", "config_file", "to_mask", "use_trace", "yardstick"}  # Of other programs.
+    known = {
+        "help",
+        "config_file",
+        "to_mask",
+        "use_trace",
+        "yardstick",
+        "epochs",
+    }  # Of other programs.
     for config in ROOT.glob("bundles/*/*.json"):
         known |= json.loads(config.read_text("utf-8")).keys()
     text = "\n".join(page.read_text("utf-8") for page in PAGES)
