@@ -46,7 +46,7 @@ def read_image_mask(
         classes, numbers = draw_outlines(path, shape, mapping_of_classes, box)
         if _is_result(path):
             numbers = numbering.part_pieces(numbers)
-    elif mask_planes(path, image).frame.box and not _is_result(path):
+    elif mask_planes(path, image).frame.box and not _is_slide_result(path):
         values, numbers, white = _read_block(path, image, mapping, instances)
         classes = values if numbers is None else np.where(values < 0, IGNORED, numbers > 0)
     else:
@@ -84,6 +84,11 @@ def _read_block(
     return values, numbering.part_pieces(values.clip(0)), white
 
 
+def _is_slide_result(path: Path) -> bool:
+    """oncoseg's own files of a slide, whose values mean the same in every block."""
+    return path.stem.endswith("_seg.ome") or bool(_numbers_beside(path))
+
+
 def _is_result(path: Path) -> bool:
     return path.stem.endswith(("_seg", "_seg.ome", INSTANCES, "_outlines", "_rois"))
 
@@ -96,9 +101,13 @@ def _counts_up_to_white(path: Path, values: np.ndarray) -> bool:
     return bool(others.size and others[-1] > min(2 * others.size, 200))
 
 
-def _objects(path: Path, image: Micrograph, values: np.ndarray) -> np.ndarray:
+def _numbers_beside(path: Path) -> Path | None:
     beside = path.with_name(f"{path.stem.removesuffix('_seg')}{INSTANCES}.tif")
-    if path.stem.endswith("_seg") and beside.is_file():
+    return beside if path.stem.endswith("_seg") and beside.is_file() else None
+
+
+def _objects(path: Path, image: Micrograph, values: np.ndarray) -> np.ndarray:
+    if beside := _numbers_beside(path):
         return numbering.carry_over(read_values(beside, image, True, []), values > 0)
     if values.min() > 0 and not is_on_or_off(values):  # A pixel classifier counts classes from 1.
         values = values * (values != numbering.on_most_of_border(values))

@@ -296,9 +296,9 @@ def test_a_fluorescence_slide_without_a_pyramid_has_every_channels_mean(slide):
     assert "mean_haematoxylin" not in table[0]
 
 
-def measured_in_blocks(slide, monkeypatch, image, mask):
+def measured_in_blocks(slide, monkeypatch, image, mask, name="A_label.tif"):
     monkeypatch.setattr(segmenters, "_BLOCKS_OF_MASKS", Blocks((512, 512), (32, 32)))
-    for path, pixels in ((slide, image), (slide.with_name("A_label.tif"), mask)):
+    for path, pixels in ((slide, image), (slide.with_name(name), mask)):
         tifffile.imwrite(path, pixels, tile=(256, 256))
     api.measure("nuclei", slide.parent, out := slide.parents[1] / "out")
     return sorted(rows(out / "measurements.csv"), key=lambda row: float(row["centre_x_px"]))
@@ -308,12 +308,13 @@ def measured_in_blocks(slide, monkeypatch, image, mask):
     ("background", "first", "second", "areas"),
     [(0, 255, 255, [400, 900]), (1, 2, 2, [400, 900]), (2, 1, 1, [400, 900]), (0, 1, 255, [400])],
 )
+@pytest.mark.parametrize("name", ["A_label.tif", "A_seg.tif"])
 def test_a_masks_values_mean_the_same_in_every_block(
-    slide, monkeypatch, background, first, second, areas
+    slide, monkeypatch, name, background, first, second, areas
 ):
     mask = np.full((TILE, 2 * TILE), background, np.uint8)
     mask[100:120, 100:120], mask[700:730, 1700:1730] = first, second
-    table = measured_in_blocks(slide, monkeypatch, np.hstack([piece()] * 2), mask)
+    table = measured_in_blocks(slide, monkeypatch, np.hstack([piece()] * 2), mask, name)
     assert [int(row["area_px"]) for row in table] == areas
 
 
