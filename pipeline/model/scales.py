@@ -10,11 +10,13 @@ import numpy as np
 from oncoseg.imaging import ImageSource, Row
 from oncoseg.imaging.geometry import pixels_of
 from oncoseg.imaging.measurements.scales import SAMPLE_SIDE, grain, typical_diameter
+from oncoseg.imaging.measurements.stains import is_stained
 
 SCALE_RULES = ("model_pixel_um", "object_diameters", "grain_px")  # Entries of a recipe.
 _LIMITS = (1 / 16, 4.0)
 _ROUNDS, _MORE_AREA, _MORE_MERIT = 3, 1.1, 1.3
 _SURE_ENOUGH, _LEAST_SURE_WHEN_SHRUNK, _LEAST_SURE_AREA, _LEAST_SIDE = 0.62, 0.55, 1e-3, 64
+_FINEST_GRAIN, _COARSEST_GRAIN = 3, 8  # In pixels. A coarser one is measured too low.
 Areas = Callable[[float], np.ndarray]
 # At a scale: the share of the image that is surely marked, and that share of all that may be.
 Sureness = Callable[[float], tuple[float, float]]
@@ -37,6 +39,8 @@ def find_scale(
             is_small = not len(areas) or typical_diameter(areas) * usual < 1.6 * limits[0]
             start = _by_sureness(usual, (2,) * is_small + (1 / 2, 1 / 4), sureness_at, side)
         scale = _by_objects(start, limits[0], limits[1], areas_at, 2 * usual)
+        if scale < usual and not recipe.get("smallest_side"):
+            scale = min(max(scale, _least_for_nuclei(pixels_of(image.tensor))), usual)
     elif recipe.get("grain_px"):
         scale = _by_grain(pixels_of(image.tensor), usual, recipe["grain_px"])
     else:
@@ -47,6 +51,12 @@ def find_scale(
 def sample_side(recipe: Row) -> int:
     """Of the part of a large image that is tried. One object may fill most of a camera's field."""
     return 4096 if recipe.get("smallest_side") else SAMPLE_SIDE
+
+
+def _least_for_nuclei(pixels: np.ndarray) -> float:
+    """Crowded nuclei pass for one large one, but the grain of stained tissue shows their size."""
+    own = grain(pixels) if is_stained(pixels) else math.inf
+    return _FINEST_GRAIN / own if own < _COARSEST_GRAIN else 0
 
 
 def _by_area(usual: float, smallest: int | None, high: float, areas_at: Areas, side: int) -> float:
