@@ -55,8 +55,9 @@ def sample_side(recipe: Row) -> int:
 
 def _least_for_nuclei(pixels: np.ndarray) -> float:
     """Crowded nuclei pass for one large one, but the grain of stained tissue shows their size."""
-    own = grain(pixels) if is_stained(pixels) else math.inf
-    return _FINEST_GRAIN / own if own < _COARSEST_GRAIN else 0
+    if is_stained(pixels) and (own := grain(pixels)) < _COARSEST_GRAIN:
+        return _FINEST_GRAIN / own
+    return 0
 
 
 def _by_area(usual: float, smallest: int | None, high: float, areas_at: Areas, side: int) -> float:
