@@ -55,9 +55,10 @@ def sample_side(recipe: Row) -> int:
 
 def _least_for_nuclei(pixels: np.ndarray) -> float:
     """Crowded nuclei pass for one large one, but the grain of stained tissue shows their size."""
-    if is_stained(pixels) and (own := grain(pixels)) < _COARSEST_GRAIN:
-        return _FINEST_GRAIN / own
-    return 0
+    if not is_stained(pixels):
+        return 0
+    grains = {factor: grain(pixels, factor) for factor in (1, 0.5)}  # Noise hides the first.
+    return min(f * _FINEST_GRAIN / own * (own < _COARSEST_GRAIN) for f, own in grains.items())
 
 
 def _by_area(usual: float, smallest: int | None, high: float, areas_at: Areas, side: int) -> float:

@@ -41,11 +41,14 @@ def test_objects_are_brought_into_the_range_even_if_they_are_first_missed(diamet
     )
 
 
+@pytest.mark.parametrize("noise", [0, 25])
 @pytest.mark.parametrize(("radius", "is_shrunk"), [(3, False), (24, True)])
-def test_crowded_nuclei_in_stained_tissue_are_not_shrunk_into_one(radius, is_shrunk):
+def test_crowded_nuclei_in_stained_tissue_are_not_shrunk_into_one(radius, is_shrunk, noise):
     pixels = np.full((384, 384, 3), (235, 170, 205), np.uint8)
     for centre in np.argwhere(np.ones((40, 40))) * 4 * radius:
         cv2.circle(pixels, centre.tolist(), radius, (85, 50, 135), -1, cv2.LINE_AA)
+    grains = np.random.default_rng(0).normal(0, noise, (384, 384, 1))
+    pixels = (pixels + grains).clip(0, 255).astype(np.uint8)
     recipe, clumps = {"scale": 1.0, "object_diameters": [11, 48]}, np.full(3, 9000)
     assert (find_scale(recipe, as_image(pixels), lambda _: clumps) < 0.5) == is_shrunk
 
