@@ -186,8 +186,9 @@ class TiledInferer(Inferer):
         span = size + step * (count - 1)
         if count > 1:  # The last window moves back to end with the image.
             span = max(min(span, length - start), size)
-        elif self.fixed:  # A short image lies in the middle, as it did in training.
-            start = (length - size) // 2
+        elif self.fixed:  # What is short lies in the middle, as it did in training.
+            middle = max((start + stop - size) // 2, 0)
+            start = min(middle, length - size) if length > size else (length - size) // 2
         return start, span, size, step
 
     def _predict(self, network: Any, windows: torch.Tensor) -> torch.Tensor:

@@ -63,14 +63,15 @@ def test_air_costs_no_work():
 
 
 @pytest.mark.parametrize("centres", [[], [(10, 10, 5)], [(0, 0, 0), (40, 50, 20), (95, 90, 31)]])
-def test_two_stages_equal_the_plain_cascade_at_a_fraction_of_the_work(centres):
+@pytest.mark.parametrize(("side", "fixed"), [(64, False), (20, True)])
+def test_two_stages_equal_the_plain_cascade_at_a_fraction_of_the_work(centres, side, fixed):
     shape = (96, 96, 32)
     image = torch.zeros(1, 1, *shape)
     for centre in centres:
         image[0, 0] += torch.from_numpy(ball(shape, centre, 2))
     cascade = Cascade(Pointwise(-4), Pointwise(-5), pooling=(2, 2, 1), out_channels=1).eval()
     expected, cascade.fine.voxels = cascade(image), 0
-    logits = TiledInferer(roi_size=(64, 64, 64), overlap=(8, 8, 8))(image, cascade)
+    logits = TiledInferer(roi_size=[side] * 3, overlap=(8, 8, 8), fixed=fixed)(image, cascade)
     torch.testing.assert_close(logits, expected)
     assert torch.equal(logits > 0, image > 0)
     assert cascade.fine.voxels < 0.1 * image.numel()
