@@ -197,7 +197,8 @@ class Benchmark:
 
     def _off_centre(self) -> Path:
         folder = self.work / "data" / "off-centre"
-        derived_data.write_off_centre(self.data / "sarcoma/test", folder)
+        for scan in derived_data.scans_in(self.data / "sarcoma/test"):
+            derived_data.write_off_centre((scan, derived_data.label_of(scan)), folder / scan.name)
         return folder
 
     def _peer(self, *arguments: object) -> Finished:

@@ -38,19 +38,18 @@ def label_of(scan: Path) -> Path:
     return scan.with_name(scan.name.replace("_image", "_label"))
 
 
-def write_off_centre(source: Path, folder: Path) -> None:
+def write_off_centre(pair: Pair, path: Path) -> None:
     """Cut 45 mm from one side of each axis, or less where that would reach the tumour."""
-    for path in scans_in(source):
-        scan, mask = _read_pair((path, label_of(path)))
-        tumour, random = bounding_box(mask), _random(path.name)
-        assert tumour is not None
-        box = []
-        for side, length, spacing in zip(tumour, mask.shape, scan.spacing, strict=True):
-            cut = round(CUT_MM / spacing)
-            low, high = slice(min(cut, side.start), length), slice(0, max(length - cut, side.stop))
-            box.append(low if random.random() < 0.5 else high)
-        affine = affine_of(scan.tensor) @ shift_map([side.start for side in box])
-        _write_pair(folder / path.name, scan.voxels[tuple(box)], mask[tuple(box)], affine)
+    scan, mask = _read_pair(pair)
+    tumour, random = bounding_box(mask), _random(path.name)
+    assert tumour is not None
+    box = []
+    for side, length, spacing in zip(tumour, mask.shape, scan.spacing, strict=True):
+        cut = round(CUT_MM / spacing)
+        low, high = slice(min(cut, side.start), length), slice(0, max(length - cut, side.stop))
+        box.append(low if random.random() < 0.5 else high)
+    affine = affine_of(scan.tensor) @ shift_map([side.start for side in box])
+    _write_pair(path, scan.voxels[tuple(box)], mask[tuple(box)], affine)
 
 
 def write_tight(pair: Pair, path: Path) -> None:
