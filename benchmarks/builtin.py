@@ -23,16 +23,8 @@ from oncoseg.pipeline.synthetic.generation import DataGenerator
 from oncoseg.pipeline.synthetic.wells import make_well
 
 _LONG_RUN: Row = {"steps_per_epoch": 1500, "averaged_steps": 400}
-# The public H&E is mostly pale stroma with scattered nuclei, unlike most other tissue.
-_DENSE_TISSUE: Row = {
-    "augmentation::paste": 0.35,
-    "augmentation::crowd": 0.4,
-    "augmentation::dye": 0.3,
-    "augmentation::epithelium": 0.35,
-    "patches::stretch": 0.3,
-}
 OPTIONS: dict[str, Row] = {
-    "nuclei": {"class_balance": 0.75, **_LONG_RUN, **_DENSE_TISSUE},
+    "nuclei": {"class_balance": 0.75, **_LONG_RUN},
     "colorectal": _LONG_RUN,
     "spheroid": {},
     "lesion": {"class_balance": 1},

@@ -57,24 +57,6 @@ def dyed(signal: np.ndarray, objects: np.ndarray, random: np.random.Generator) -
     return to_light(np.einsum("cs,sxy->cxy", balanced, np.array(amounts, np.float32)))
 
 
-def in_epithelium(
-    image: np.ndarray, objects: np.ndarray, random: np.random.Generator
-) -> np.ndarray:
-    """Dark cytoplasm, with pale vacuoles, surrounds the nuclei and leaves them little contrast."""
-    shape, density = objects.shape, to_density(image)
-    near = cv2.GaussianBlur(objects, (0, 0), random.uniform(3, 10))
-    sheet = 6 * near + smooth_noise(random, shape, 40) * 0.5 - random.uniform(-0.5, 1)
-    vacuoles = smooth_noise(random, shape, random.uniform(4, 14)) - random.uniform(1, 3)
-    cover = (3 * sheet).clip(0, 1) * (1 - (4 * vacuoles).clip(0, 1))
-    cover *= 1 - cv2.GaussianBlur(objects, (0, 0), random.uniform(0.6, 1.5))
-    nuclear = (density * objects).sum(axis=(1, 2)) / max(objects.sum(), 1)
-    colour = nuclear.clip(max=1.7) * random.uniform(0.3, 0.7)
-    colour += _STAINS[:, 1] * random.uniform(0, 0.4)
-    grain = np.exp(smooth_noise(random, shape, random.uniform(2, 5)) * random.uniform(0.03, 0.2))
-    lacking = colour - (density * cover).sum(axis=(1, 2)) / max(cover.sum(), 1)
-    return to_light(density + lacking.clip(0)[:, None, None] * grain * cover)
-
-
 def smooth_noise(random: np.random.Generator, shape: tuple[int, ...], grain: float) -> np.ndarray:
     """A field with a standard deviation near 1, and blobs of about `grain` pixels."""
     knots = random.standard_normal([int(side / grain) + 2 for side in shape], np.float32)

@@ -12,16 +12,14 @@ from oncoseg.transforms.base import Data, Transform
 from oncoseg.transforms.microscopy.dyes import (
     BRIGHT_FIELD_ABOVE,
     dyed,
-    in_epithelium,
     is_bright_field,
     restained,
     smooth_noise,
 )
 from oncoseg.transforms.microscopy.intensity import BRIGHTEST
-from oncoseg.transforms.microscopy.pasting import DONOR, Patch, pasted
+from oncoseg.transforms.microscopy.pasting import DONOR, pasted
 
 _NOISY_SHARE = 0.3
-_MIRRORS = ((), (1,), (2,), (1, 2))
 
 
 class RandStaind(Randomizable, Transform):
@@ -41,9 +39,7 @@ class RandStaind(Randomizable, Transform):
     invert: float = 0.0  # Light and dark swap, as between fluorescence and bright field.
     haze: float = 0.0  # Cytoplasm and stroma are painted around the objects.
     paste: float = 0.0  # The objects of another patch are added, to the label too.
-    crowd: float = 0.0  # They are added again, mirrored in every way, wherever they find room.
     dye: float = 0.0  # A fluorescence patch is turned into H&E.
-    epithelium: float = 0.0  # The objects of an H&E patch get a dark cytoplasm.
     flare: float = 0.0  # Some objects are several times as bright as the rest.
     shade: float = 0.0  # A vignette.
     marks: float = 0.0  # A scale bar, or a line of a frame, on the background.
@@ -61,22 +57,19 @@ class RandStaind(Randomizable, Transform):
             return dict(data)
         if self.paste and share() < self.paste and DONOR in data:
             keys = (self.key, self.label_key)
-            patch: Patch
             patch, donor = ([np.asarray(own[key]) for key in keys] for own in (data, data[DONOR]))
-            is_crowded = self.crowd and share() < self.crowd
-            for axes in _MIRRORS[: None if is_crowded else 1]:
-                patch = pasted(patch, [np.flip(part, axes) for part in donor], random)
-            data = data | dict(zip(keys, map(torch.from_numpy, patch), strict=True))
+            data = data | dict(
+                zip(keys, map(torch.from_numpy, pasted(patch, donor, random)), strict=True)
+            )
         image = np.maximum(np.asarray(data[self.key]), 1e-4) ** np.exp(within(self.gamma))
         objects = np.asarray(data[self.label_key][0]) if self.label_key in data else image[0] * 0
         if share() < self.grey:
             image[:] = image.mean(axis=0)
-        is_stained = bool(self.stain or self.dye or self.epithelium)
-        is_colour = is_stained and np.ptp(image[:, ::8, ::8], axis=0).mean() > 0.01
+        is_colour = (
+            bool(self.stain or self.dye) and np.ptp(image[:, ::8, ::8], axis=0).mean() > 0.01
+        )
         if self.dye and share() < self.dye and not (is_colour or is_bright_field(image, objects)):
             image, is_colour = dyed(image[0], objects.clip(0), random), True
-        if is_colour and self.epithelium and share() < self.epithelium:
-            image = in_epithelium(image, objects.clip(0), random)
         if is_colour:
             image = restained(image, self.stain, random)
         if share() < self.haze and not is_colour:

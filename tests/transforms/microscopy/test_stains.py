@@ -31,17 +31,3 @@ def test_dyed_fluorescence_has_dark_purple_nuclei(seed):
     inside, outside = (image[:, (data["label"][0] == value)].mean(1) for value in (1, 0))
     assert inside[0] < outside[0]
     assert inside[2] > inside[1]
-
-
-def test_a_crowd_holds_each_mirror_image_of_the_donor_that_finds_room():
-    transform = RandStaind(unchanged=0, paste=1, crowd=1)
-    result = transform(patch((10, 10)) | {DONOR: patch((12, 12))})
-    assert torch.equal(result["label"], patch((10, 10), (51, 12), (12, 35), (51, 35))["label"])
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_epithelium_is_darker_than_stroma_but_paler_than_its_nuclei(seed):
-    data = patch((22, 24), (40, 24), colour=(0.1, 0.05, 0.3), background=0.9)
-    red = RandStaind(unchanged=0, epithelium=1).set_random_state(seed)(data)["image"][0]
-    assert red[22, 24] == pytest.approx(0.1, abs=0.01)
-    assert 0.15 < red[30:33, 20:28].median() < 0.75
