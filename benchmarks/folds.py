@@ -6,7 +6,6 @@ The set's test split takes no part. Runs that WORK holds already are kept.
 """
 
 import argparse
-import json
 from pathlib import Path
 
 from benchmarks.cohorts import pair_of, row_of, split_cases
@@ -15,11 +14,12 @@ from benchmarks.derived_data import write_off_centre
 from oncoseg.bundles.ct3d.task import CtTask
 from oncoseg.imaging import Row
 from oncoseg.pipeline.cohort.cases import used
+from oncoseg.pipeline.config.parsers import as_text, json_object
 from oncoseg.pipeline.evaluation.intervals import DIFFERENCE, describe
 from oncoseg.pipeline.runtime.tables import read_table, write_csv
 
 FOLDS = 3
-# A fold's few validation cases would choose the epoch and the filters mostly by chance.
+# A fold's one validation case would choose the epoch and the filters mostly by chance.
 _UNTUNED: Row = {"max_epochs": 1, "tuning": "null", "postprocessing::min_confidence": 0.9}
 
 
@@ -58,10 +58,7 @@ def main() -> None:
     default = held_out_dice(work, "default", options)
     print("default", describe([*default.values()], [*default]))
     for name, text in (change.split("=", 1) for change in given.changes):
-        given_values = json.loads(text).items()
-        changed = {
-            key: own if isinstance(own, str) else json.dumps(own) for key, own in given_values
-        }
+        changed = {key: as_text(value) for key, value in json_object(text).items()}
         own = held_out_dice(work, name, options | changed)
         gains = [own[patient] - score for patient, score in default.items()]
         print(name, describe(gains, [*default], DIFFERENCE))
