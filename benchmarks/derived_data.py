@@ -39,13 +39,13 @@ def label_of(scan: Path) -> Path:
 
 
 def write_off_centre(pair: Pair, path: Path) -> None:
-    """Cut 45 mm from one side of each axis, or less where that would reach the tumour."""
+    """Cut 45 mm, or at most a quarter, from one side of each axis. The tumour stays whole."""
     scan, mask = _read_pair(pair)
     tumour, random = bounding_box(mask), _random(path.name)
     assert tumour is not None
     box = []
     for side, length, spacing in zip(tumour, mask.shape, scan.spacing, strict=True):
-        cut = round(CUT_MM / spacing)
+        cut = min(round(CUT_MM / spacing), length // 4)
         low, high = slice(min(cut, side.start), length), slice(0, max(length - cut, side.stop))
         box.append(low if random.random() < 0.5 else high)
     affine = affine_of(scan.tensor) @ shift_map([side.start for side in box])

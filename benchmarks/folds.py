@@ -2,7 +2,7 @@
 
     python -m benchmarks.folds SET --work WORK --steps STEPS [NAME='{"option": value}'...]
 
-The set's test split takes no part. Runs that WORK holds already are kept.
+The set's test split takes no part. Runs of the same NAME and STEPS in WORK are kept.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from benchmarks.commands import train
 from benchmarks.derived_data import write_off_centre
 from oncoseg.bundles.ct3d.task import CtTask
 from oncoseg.imaging import Row
-from oncoseg.pipeline.cohort.cases import used
+from oncoseg.pipeline.cohort.splits import deal_folds
 from oncoseg.pipeline.config.parsers import as_text, json_object
 from oncoseg.pipeline.evaluation.intervals import DIFFERENCE, describe
 from oncoseg.pipeline.runtime.tables import read_table, write_csv
@@ -24,12 +24,11 @@ _UNTUNED: Row = {"max_epochs": 1, "tuning": "null", "postprocessing::min_confide
 
 
 def write_folds(source: Path, folder: Path) -> None:
-    everything = split_cases(source, CtTask())
-    cases = [*used(everything, "train"), *used(everything, "val")]
-    for fold in range(FOLDS):
-        held_out = cases[fold::FOLDS]
-        rows = [row_of(c, source.name) | {"split": "train"} for c in cases if c not in held_out]
-        rows[0]["split"] = "val"
+    folds = deal_folds(split_cases(source, CtTask()), FOLDS)
+    for fold, held_out in enumerate(folds):
+        rest = [case for other in folds if other is not held_out for case in other]
+        splits = ("val" if case.patient == rest[0].patient else "train" for case in rest)
+        rows = [row_of(c, source.name) | {"split": s} for c, s in zip(rest, splits, strict=True)]
         for case in held_out:
             write_off_centre(pair_of(case), path := folder / "off-centre" / case.image.name)
             rows.append(row_of(case, source.name, path) | {"split": "test"})
@@ -40,7 +39,8 @@ def held_out_dice(work: Path, name: str, options: Row) -> dict[str, float]:
     """By patient."""
     scores = {}
     for fold in range(FOLDS):
-        train(run_dir := work / f"{name}-{fold}", dataset_dir=work / f"data/{fold}", **options)
+        run_dir = work / f"{name}-{options['steps_per_epoch']}-{fold}"
+        train(run_dir, dataset_dir=work / f"data/{fold}", **options)
         scores |= {r["patient"]: float(r["dice"]) for r in read_table(run_dir / "metrics.csv")}
     return scores
 
