@@ -23,8 +23,10 @@ from oncoseg.pipeline.synthetic.generation import DataGenerator
 from oncoseg.pipeline.synthetic.wells import make_well
 
 _LONG_RUN: Row = {"steps_per_epoch": 1500, "averaged_steps": 400}
+# A stricter filter gains little on the known stains, and drops true nuclei on others.
+_MILD_FILTER: Row = {"tuning::postprocessing::min_confidence": "[0.0,0.8]"}
 OPTIONS: dict[str, Row] = {
-    "nuclei": {"class_balance": 0.75, **_LONG_RUN},
+    "nuclei": {"class_balance": 0.75, **_LONG_RUN, **_MILD_FILTER},
     "colorectal": _LONG_RUN,
     "spheroid": {},
     "lesion": {"class_balance": 1},

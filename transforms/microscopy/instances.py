@@ -10,6 +10,7 @@ from oncoseg.transforms.base import Data
 from oncoseg.transforms.thresholding import INSTANCE_MAP, Thresholdd
 
 _SMALLEST_CORE = 3
+_MANY_OBJECTS = 10
 
 
 class LogitsToObjectsd(Thresholdd):
@@ -22,6 +23,7 @@ class LogitsToObjectsd(Thresholdd):
     core_threshold: float = 0.5  # An object with several cores is parted.
     min_area_px: float = 0.0  # At the network's scale.
     min_core_px: float = 0.0  # Likewise. A smaller core does not become an object.
+    confidence_margin: float = 0.0  # How far an image that is unsure may lower `min_confidence`.
     gaps: bool = False  # Clear a line between objects, so that a mask of classes parts them too.
     fill_holes: bool = False  # Count all that an outline encloses.
 
@@ -51,13 +53,20 @@ class LogitsToObjectsd(Thresholdd):
             is_kept = areas >= max(min_area, 1)
             if self.min_confidence:
                 sums = np.bincount(parts, special.expit(logits.ravel()[where]))
-                is_kept &= sums >= self.min_confidence * areas
+                is_kept &= sums >= self._least_confidence(sums[is_kept], areas[is_kept]) * areas
             where, parts = where[is_kept[parts]], parts[is_kept[parts]]
             classes.ravel()[where] = value
             numbers.ravel()[where] = count + np.cumsum(is_kept)[parts]
             count += int(is_kept.sum())
         mask = with_meta_of(grid, from_pixels(classes))
         return {**data, self.keys[0]: mask, INSTANCE_MAP: numbers.T}
+
+    def _least_confidence(self, sums: np.ndarray, areas: np.ndarray) -> float:
+        """A new stain lowers every probability. A few unsure objects are more likely debris."""
+        least, margin = self.min_confidence, self.confidence_margin
+        if not margin or np.count_nonzero(sums >= least * areas) < _MANY_OBJECTS:
+            return least
+        return float(np.clip(sums.sum() / areas.sum() - margin, least - margin, least))
 
     def _number(self, inside: np.ndarray, cores: np.ndarray | None, least: float) -> np.ndarray:
         """Give each object a number of its own. Some numbers go unused."""

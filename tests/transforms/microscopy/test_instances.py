@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 import torch
 from monai.data import MetaTensor
 from scans import ball
 from scipy import ndimage
+from scipy.special import logit
 
 from oncoseg.imaging.segmentation import Segmentation
 from oncoseg.transforms.microscopy import LogitsToObjectsd, MarkCoresd
@@ -35,6 +37,24 @@ def test_specks_and_doubtful_objects_go_and_the_rest_are_numbered_from_one():
     logits[33:36, 13:16] = -9
     _, numbers = objects([logits], min_area_px=10, min_confidence=0.8, fill_holes=True)
     assert np.bincount(numbers.ravel())[1:].tolist() == [100]
+
+
+@pytest.mark.parametrize(
+    ("count", "usual", "doubtful", "is_kept"),
+    [
+        (12, 0.82, 0.72, True),
+        (12, 0.97, 0.72, False),
+        (3, 0.82, 0.72, False),
+        (12, 0.82, 0.6, False),
+    ],
+)
+def test_a_doubtful_object_stays_only_among_many_that_are_hardly_surer(
+    count, usual, doubtful, is_kept
+):
+    logits = np.full(SHAPE, -9.0)
+    logits[: 4 * count : 4, 2:12], logits[10, 20:30] = logit(usual), logit(doubtful)
+    _, numbers = objects([logits], min_confidence=0.8, confidence_margin=0.13)
+    assert numbers.max() == count + is_kept
 
 
 def test_each_label_is_drawn_on_the_images_own_grid():
