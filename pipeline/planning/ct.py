@@ -21,6 +21,7 @@ _COARSEST_MM = 5.0
 _CONTRAST_MM = 20
 _NOISY_BELOW_MM = 2.5
 _SOLID_REACH_HU, _AERATED_REACH_HU = 130, 400
+_ALIKE_HU, _NARROW_REACH_HU = 80, (30, 45)  # Below and above, where muscle lies.
 _SCAN_SIDE_MM = (400, 300, 300)  # A trunk: what a model must get through quickly.
 _SINGLE_STAGE_VOXELS = 4e6
 _CUBOIDS_A_STEP = 4
@@ -122,9 +123,12 @@ def _windows(densities: Sequence[float]) -> Choice:
     windows = [[min(round(low - _SOLID_REACH_HU), -140), round(high + _SOLID_REACH_HU)]]
     reason = f"Nine in ten solid lesions lie from {low:.0f} to {high:.0f} HU. " * bool(solid.size)
     reason += "One window holds soft tissue and fat."
+    if solid.size and high - low < _ALIKE_HU:
+        windows.append([round(low - _NARROW_REACH_HU[0]), round(high + _NARROW_REACH_HU[1])])
+        reason += " A narrow one shows their faint contrast."
     if aerated.size:
         windows.append([-1000, round(aerated.max() + _AERATED_REACH_HU)])
-        reason += f" A second holds the {aerated.size} lesions below {AERATED_HU} HU."
+        reason += f" Another holds the {aerated.size} lesions below {AERATED_HU} HU."
     return Choice(windows, reason)
 
 

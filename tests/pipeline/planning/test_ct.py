@@ -49,6 +49,11 @@ def test_every_lesion_lies_inside_a_window(hu):
     assert all(any(low + 30 < value < high - 30 for low, high in windows) for value in hu)
 
 
+def test_only_lesions_of_like_density_get_a_narrow_window():
+    assert planned(200, (20, 20, 45, 45))["windows"] == [[-140, 175], [-10, 90]]
+    assert planned(200, (-100, -100, 45, 45))["windows"] == [[-230, 175]]
+
+
 def test_a_gpu_gets_a_larger_network_and_the_user_the_last_word(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (80 * 2**30,) * 2)
     assert sum(planned(50, device="cuda")["channels"]) > sum(planned(50)["channels"])
