@@ -85,7 +85,7 @@ class CtPlanner:
             settle("window_overlap", Choice(multiples.tolist(), "The least that blends the seams."))
         small = math.ceil(math.pi / 6 * np.percentile(diameters, 10) ** 3 / math.prod(spacing))
         settle("small_lesion_voxels", Choice(small, "Larger lesions weigh the same in the loss."))
-        smallest = min(lesion["volume_ml"] for lesion in lesions)
+        smallest = math.pi / 6000 * diameters.min() ** 3
         reason = f"Size filters to try. Both keep the smallest lesion, of {smallest:.3g} ml."
         settle("volume_floors_ml", Choice([0.0, float(f"{smallest * 0.4:.2g}")], reason))
         return chosen.choices

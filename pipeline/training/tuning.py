@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from oncoseg.imaging import Row
+from oncoseg.imaging import Row, Segmentation
 from oncoseg.imaging.geometry import bounding_box, read_window, scale_box, strip_meta
 from oncoseg.pipeline.cohort.cases import Case
 from oncoseg.pipeline.cohort.prepared import PreparedCases
@@ -25,11 +25,17 @@ from oncoseg.pipeline.inference.quantisation import recording_ranges
 from oncoseg.pipeline.model.spec import ModelSpec
 from oncoseg.pipeline.runtime.devices import int8_weight_bits
 from oncoseg.pipeline.training.sampling import build_cutter
-from oncoseg.pipeline.training.validation import label_masks, load_whole, score_mask
+from oncoseg.pipeline.training.validation import (
+    count_wrong_lesions,
+    label_masks,
+    load_whole,
+    score_mask,
+)
 from oncoseg.transforms.base import Data
 
 # A handful of cases favour some setting by chance, so leaving a default has to earn this much Dice.
 _WORTH_A_CHANGE = 0.003
+_WRONG_LESION = 0.01  # What one costs. Dice alone hardly sees a hundred specks.
 _INT8_DICE_LOSS = 0.005
 # Masks must agree to 0.99 on unseen cases too, which needs a margin on these.
 _INT8_MEAN_AGREEMENT, _INT8_LOW_AGREEMENT = 0.995, 0.99
@@ -83,8 +89,7 @@ class Tuner:
                 data = predictor.with_arguments("inferer", inferer).predict(whole)
                 for settings in filters:
                     mask = predictor.with_arguments("postprocessing", settings).mask(data)
-                    own = score_mask(data, mask, self.run.labels, self.by_object)
-                    scores[-1].append(float(np.mean([*own.values()])))
+                    scores[-1].append(self._merit(data, mask))
             if time.time() > deadline:
                 break
         options = list(itertools.product(inferers, filters))
@@ -93,9 +98,17 @@ class Tuner:
         best = int(np.argmax(means - _WORTH_A_CHANGE * np.array(changes)))
         inferer, settings = options[best]
         self.run = replace(self.run, tuned={"inferer": inferer, "postprocessing": settings})
-        measure = "The mean of Dice and mean AP is" if self.by_object else "Dice"
-        why = f"{measure} {means[best]:.3f} on {len(scores)} cases, against {means[0]:.3f} untuned."
+        measure = "The mean of Dice and mean AP" if self.by_object else "Dice"
+        if mask.voxels.ndim == 3:
+            measure += f", less {_WRONG_LESION} for each missed or false lesion,"
+        why = f"{measure} is {means[best]:.3f} on {len(scores)} cases, and {means[0]:.3f} untuned."
         return [{"setting": n, "value": v, "reason": why} for n, v in (inferer | settings).items()]
+
+    def _merit(self, data: Data, mask: Segmentation) -> float:
+        labels = self.run.labels
+        wrong = count_wrong_lesions(data, mask, labels) if mask.voxels.ndim == 3 else 0
+        scores = score_mask(data, mask, labels, self.by_object)
+        return float(np.mean([*scores.values()])) - _WRONG_LESION * wrong
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -50,6 +50,12 @@ def score_mask(data: Data, mask: Segmentation, labels: Labels, by_object: bool) 
     return scores
 
 
+def count_wrong_lesions(data: Data, mask: Segmentation, labels: Labels) -> float:
+    """The missed and the false ones, for each label on average."""
+    counts = (overlaps_of(pair).detection() for pair in label_masks(data, mask, labels))
+    return float(np.mean([total - found + false for total, found, false in counts]))
+
+
 @dataclass
 class Validator:
     """Scores cases, in whichever process it is sent to. A `loss` adds `val_loss`."""

@@ -39,6 +39,14 @@ def test_a_small_lesion_gets_fine_voxels_and_survives_the_coarse_stage():
     assert max(recipe["tuning"]["postprocessing"]["min_volume_ml"]) < 1
 
 
+def test_a_stray_speck_does_not_set_the_size_filter():
+    lesions = [{"label": "1", "volume_ml": volume, "hu": 40} for volume in (10, 0.002)]
+    case = Fingerprint(shape=(512, 512, 99), spacing=(1, 1, 2), objects=lesions)
+    config = Config([CT3D / "train.json"])
+    choices = config.task.planner.plan([case], config.recipe(), torch.device("cpu"), 15)
+    assert choices["volume_floors_ml"].value == [0, 4]
+
+
 def test_mixed_thicknesses_share_the_thinner_one():
     assert planned(1, thicknesses=(3, 3, 5, 5, 5))["spacing"][2] == 3
 

@@ -10,6 +10,7 @@ from oncoseg.pipeline.cohort.prepared import PreparedCases
 from oncoseg.pipeline.cohort.selection import select_cohort
 from oncoseg.pipeline.config.config import Config
 from oncoseg.pipeline.inference import openvino_engine
+from oncoseg.pipeline.inference.predictor import Predictor
 from oncoseg.pipeline.model.run_folder import load_network, load_run
 from oncoseg.pipeline.training.sampling import PatchSampler
 from oncoseg.pipeline.training.tuning import Tuner
@@ -36,6 +37,19 @@ def test_a_bad_default_gives_way_and_an_idle_filter_is_not_taken(tuner):
     recipe["tuning"] = {"postprocessing": {"threshold": [1e-4, 0.5], "min_confidence": [0.1, 0.0]}}
     tuner.tune()
     assert tuner.run.tuned["postprocessing"] == {"threshold": 0.5, "min_confidence": 0.0}
+
+
+def test_a_filter_is_taken_for_specks_that_hardly_change_dice(tuner, monkeypatch):
+    def with_specks(_, data):
+        logits = torch.full_like(data["truth"], -9, dtype=torch.float32)
+        logits[0, 0, :6:2, 0] = 0.5
+        return data | {"pred": logits.masked_fill(data["truth"] > 0, 9)}
+
+    monkeypatch.setattr(Predictor, "predict", with_specks)
+    monkeypatch.setattr("oncoseg.pipeline.training.validation.dice", lambda *_: 0.9)
+    tuner.run.recipe["tuning"] = {"postprocessing": {"min_confidence": [0.0, 0.8]}}
+    tuner._choose_settings(math.inf)
+    assert tuner.run.tuned["postprocessing"] == {"min_confidence": 0.8}
 
 
 @pytest.mark.skipif(not openvino_engine.is_available(), reason="x86 only")
