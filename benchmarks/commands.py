@@ -77,8 +77,8 @@ def score(predictions: Path, dataset: Path, task: str = "ct3d") -> Figures:
     return read_json(folder / "summary.json")
 
 
-def segment_and_score(run_dir: Path, dataset: Path, predictions: Path) -> Figures:
-    bundle("inference", run_dir=run_dir, input=dataset, output_dir=predictions)
+def segment_and_score(run_dir: Path, dataset: Path, predictions: Path, **options: object) -> Figures:
+    bundle("inference", run_dir=run_dir, input=dataset, output_dir=predictions, **options)
     return score(predictions, dataset)
 
 

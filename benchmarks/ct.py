@@ -84,8 +84,11 @@ class Benchmark:
                 folder / f"chests/{number}_image.nrrd",
             )
             derived_data.write_set_nodules(host, held_out[number::_CHESTS], path, _LEAST_NODULE_MM)
-        found = segment_and_score(self.work / "nodules", folder / "chests", self.work / "chests")
-        return figures | {"chest": found["lesions"]}
+        derived_data.write_lungs(chest, lungs := folder / "lungs.nrrd")
+        for name, options in (("chests", {}), ("lungs", {"region": lungs})):
+            places = (self.work / "nodules", folder / "chests", self.work / name)
+            figures = figures | {name: segment_and_score(*places, **options)["lesions"]}
+        return figures
 
     def published(self) -> Figures:
         """A short run on generated scans, to have weights of the published network to time."""

@@ -73,8 +73,7 @@ def write_set_nodules(
     """
     (scan, taken), random = _read_pair(host), _random(path.name)
     hu, spacing = scan.voxels.astype(np.float32), np.array(scan.spacing)
-    smooth, mask = ndimage.gaussian_filter(hu, 1.5 / spacing), taken & keeps_own
-    is_lung = _lungs(smooth)
+    is_lung, mask = _lungs(hu, spacing), taken & keeps_own
     sites = np.argwhere(is_lung)
     for own, share in filter(None, (_on_grid(pair, spacing, least_mm) for pair in nodules)):
         inside, sides = share >= 0.5, np.array(share.shape)
@@ -108,8 +107,14 @@ def write_whole_scans(source: Path, folder: Path, count: int) -> None:
             _write_pair(folder / f"{number:03}_image.nrrd", *moved, affine)
 
 
-def _lungs(smooth: np.ndarray) -> np.ndarray:
+def write_lungs(source: Path, path: Path) -> None:
+    scan = read_scan(source)
+    write_volume(path, _lungs(scan.voxels, scan.spacing).astype(np.uint8), affine_of(scan.tensor))
+
+
+def _lungs(hu: np.ndarray, spacing: Sequence[float] | np.ndarray) -> np.ndarray:
     """Air spaces walled by soft tissue, which the couch's foam is not."""
+    smooth = ndimage.gaussian_filter(hu, np.divide(1.5, spacing), output=np.float32)
     lungs = np.zeros(smooth.shape, bool)
     for space in find_objects(smooth < -500):
         if space.inside.sum() > 5000 and np.median(smooth[space.box][space.inside]) > -900:
