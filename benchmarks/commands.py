@@ -77,7 +77,9 @@ def score(predictions: Path, dataset: Path, task: str = "ct3d") -> Figures:
     return read_json(folder / "summary.json")
 
 
-def segment_and_score(run_dir: Path, dataset: Path, predictions: Path, **options: object) -> Figures:
+def segment_and_score(
+    run_dir: Path, dataset: Path, predictions: Path, **options: object
+) -> Figures:
     bundle("inference", run_dir=run_dir, input=dataset, output_dir=predictions, **options)
     return score(predictions, dataset)
 
