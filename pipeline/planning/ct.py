@@ -56,7 +56,8 @@ class CtPlanner:
         chosen = Plan(recipe)
         settle = chosen.settle
         lesions = [lesion for case in cases for lesion in case.objects]
-        diameters = _diameters(cases)
+        volumes = _volumes_ml(cases)
+        diameters = np.cbrt(volumes * 6000 / math.pi)  # Of spheres with those volumes, in mm.
         work, power = work_of(device, minutes)
         memory = memory_for_steps(device) / _BYTES_A_FEATURE / _CUBOIDS_A_STEP
         fitting = [size for size in _SIZES if size[0] <= work and size[1][0] * size[2] <= memory]
@@ -85,20 +86,20 @@ class CtPlanner:
             settle("window_overlap", Choice(multiples.tolist(), "The least that blends the seams."))
         small = math.ceil(math.pi / 6 * np.percentile(diameters, 10) ** 3 / math.prod(spacing))
         settle("small_lesion_voxels", Choice(small, "Larger lesions weigh the same in the loss."))
-        smallest = math.pi / 6000 * diameters.min() ** 3
+        smallest = volumes.min()
         reason = f"Size filters to try. Both keep the smallest lesion, of {smallest:.3g} ml."
         settle("volume_floors_ml", Choice([0.0, float(f"{smallest * 0.4:.2g}")], reason))
         return chosen.choices
 
 
-def _diameters(cases: Sequence[Fingerprint]) -> np.ndarray:
-    """Of spheres with the lesions' volumes, in mm. Stray specks beside a lesion do not count."""
+def _volumes_ml(cases: Sequence[Fingerprint]) -> np.ndarray:
+    """Of the lesions. Stray specks beside a lesion do not count."""
     volumes = []
     for case in cases:
         for label in dict.fromkeys(lesion["label"] for lesion in case.objects):
             own = np.array([each["volume_ml"] for each in case.objects if each["label"] == label])
             volumes += own[~is_speck(own)].tolist()
-    return np.cbrt(np.array(volumes) * 6000 / math.pi)
+    return np.array(volumes)
 
 
 def _spacing(cases: Sequence[Fingerprint], diameters: np.ndarray) -> Choice:

@@ -99,14 +99,18 @@ class Tuner:
         inferer, settings = options[best]
         self.run = replace(self.run, tuned={"inferer": inferer, "postprocessing": settings})
         measure = "The mean of Dice and mean AP" if self.by_object else "Dice"
-        if mask.voxels.ndim == 3:
+        if self._counts_lesions:
             measure += f", less {_WRONG_LESION} for each missed or false lesion,"
         why = f"{measure} is {means[best]:.3f} on {len(scores)} cases, and {means[0]:.3f} untuned."
         return [{"setting": n, "value": v, "reason": why} for n, v in (inferer | settings).items()]
 
+    @property
+    def _counts_lesions(self) -> bool:
+        return len(self.cases[0].fingerprint.shape) == 3
+
     def _merit(self, data: Data, mask: Segmentation) -> float:
         labels = self.run.labels
-        wrong = count_wrong_lesions(data, mask, labels) if mask.voxels.ndim == 3 else 0
+        wrong = count_wrong_lesions(data, mask, labels) if self._counts_lesions else 0
         scores = score_mask(data, mask, labels, self.by_object)
         return float(np.mean([*scores.values()])) - _WRONG_LESION * wrong
 

@@ -64,7 +64,7 @@ class LogitsToObjectsd(Thresholdd):
     def _least_confidence(self, sums: np.ndarray, areas: np.ndarray) -> float:
         """A new stain lowers every probability. A few unsure objects are more likely debris."""
         least, margin = self.min_confidence, self.confidence_margin
-        if not margin or np.count_nonzero(sums >= least * areas) < _MANY_OBJECTS:
+        if np.count_nonzero(sums >= least * areas) < _MANY_OBJECTS:
             return least
         return float(np.clip(sums.sum() / areas.sum() - margin, least - margin, least))
 
